@@ -21,10 +21,13 @@ from diffphys.files.trajectory import write_trajectory
 from diffphys.fitting.fit import FitResult, fit
 from diffphys.fitting.free import Free
 from diffphys.fitting.predict import predict
-from diffphys.geometry.shapes import Box, Capsule, Sphere
+from diffphys.geometry.compound import Compound
+from diffphys.geometry.meshes import ConvexHull, Heightfield, Mesh
+from diffphys.geometry.shapes import Box, Capsule, Cylinder, Sphere
 from diffphys.simulation.batch import batch
 from diffphys.simulation.build import build
 from diffphys.simulation.devices import use_all_cores
+from diffphys.simulation.queries import Hit, closest, ray_cast, shape_cast, sphere_cast
 from diffphys.simulation.readouts import read
 from diffphys.simulation.reset import reset
 from diffphys.simulation.rollout import rollout, rollout_batch
@@ -36,8 +39,11 @@ __all__ = [
     "Body",
     "Box",
     "Capsule",
+    "Compound",
     "ConeTwist",
     "Constraint",
+    "ConvexHull",
+    "Cylinder",
     "DiffphysError",
     "DiffphysWarning",
     "DistanceJoint",
@@ -46,7 +52,10 @@ __all__ = [
     "Force",
     "Free",
     "Gear",
+    "Heightfield",
     "Hinge",
+    "Hit",
+    "Mesh",
     "Pair",
     "Params",
     "Plane",
@@ -59,9 +68,11 @@ __all__ = [
     "Trajectory",
     "batch",
     "build",
+    "closest",
     "fit",
     "load",
     "predict",
+    "ray_cast",
     "read",
     "read_state",
     "read_trajectory",
@@ -69,6 +80,8 @@ __all__ = [
     "rollout",
     "rollout_batch",
     "rotations",
+    "shape_cast",
+    "sphere_cast",
     "step",
     "use_all_cores",
     "view",

@@ -6,20 +6,19 @@ from jax import Array
 
 from diffphys.collision.features import (
     PARALLEL,
+    TOLERANCE,
     candidate,
     largest,
     nearest_on_segment,
     slab_crossing,
+    spread_four,
     unit_axis,
 )
 from diffphys.collision.manifold import FAR, Collider, Contact
 from diffphys.core import guarded
 from diffphys.core.indexing import concatenate
 from diffphys.core.kernels import cross
-from diffphys.core.vectors import Mat3, Vec3, select, stack
-
-TOLERANCE = 1e-3
-"""Lengths closer than this fraction of a box's size tie, so that rounding picks no feature."""
+from diffphys.core.vectors import Mat3, Vec3, select
 
 
 def box_box(a: Collider, b: Collider) -> Contact:
@@ -38,11 +37,6 @@ def box_box(a: Collider, b: Collider) -> Contact:
     edges = _edge_contact(a, b)
     deepest = (jnp.arange(4) == 0)[:, None, None]
     return select(deepest & (edges.gap > jnp.maximum(gap_a, gap_b) + tie), edges, faces)
-
-
-def _reach(box: Collider, direction: Vec3) -> Array:
-    """How far the box extends from its centre along a direction."""
-    return box.axes.apply_transposed(direction).map(jnp.abs).dot(box.half)
 
 
 def _face_gaps(box: Collider, other: Collider) -> Vec3:
@@ -69,7 +63,7 @@ def _face_contacts(reference: Collider, other: Collider) -> Contact:
 
     points, inside = _overlap(reference.half, middle, axes, other.half)
     size = jnp.minimum(reference.half.x + reference.half.y, other.half.x + other.half.y)
-    choices, used = _spread_four(jax.lax.stop_gradient(points * (1 / size)), inside)
+    choices, used = spread_four(jax.lax.stop_gradient(points * (1 / size)), inside)
     point = candidate(points, choices)
     gap = point.z - reference.half.z
     midway = reference.center + frame.apply(Vec3.of(point.x, point.y, point.z - gap / 2))
@@ -100,32 +94,12 @@ def _overlap(half: Vec3, middle: Vec3, axes: Mat3, other_half: Vec3) -> tuple[Ve
     return concatenate([*ends, middle + above]), concatenate([crosses, crosses, covered])
 
 
-def _spread_four(points: Vec3, inside: Array) -> tuple[Array, Array]:
-    """Choose the lowest point, and three more that widen the support the most.
-
-    The points are in units of the face's size. Those that are nearly as low as the lowest are
-    preferred, so that both ends of a resting edge are among the four.
-    """
-    skew = 0.8 * points.x + 0.6 * points.y  # settles ties the same way at every step
-    first = jnp.argmin(jnp.where(inside, points.z + 2 * TOLERANCE * skew, FAR), axis=0)
-    apart = points - candidate(points, first)
-    weight = jnp.where(inside, 1 / (1 + jnp.abs(apart.z) / (10 * TOLERANCE)), 0.0)
-
-    def best(score: Array) -> tuple[Array, Array]:
-        score = jnp.where(score > 10 * TOLERANCE, score * weight, 0.0)
-        return jnp.argmax(score, axis=0), score.max(0) > 0
-
-    second = best(jnp.sqrt(apart.x**2 + apart.y**2))
-    across = candidate(apart, second[0]).unit().cross(apart).z
-    return stack((first, inside.any(0)), second, best(across), best(-across))
-
-
 def _edge_contact(a: Collider, b: Collider) -> Contact:
     """The contact of the two edges, one of each box, across which the boxes are farthest apart."""
     edges_a, edges_b = (jnp.moveaxis(box.axes.array, -3, 0) for box in (a, b))
     across = Vec3(cross(edges_a[:, None], edges_b).reshape(9, *edges_a.shape[1:]))
     normals = across.unit() * -guarded.sign(across.dot(b.center))
-    gaps = -normals.dot(b.center) - _reach(a, normals) - _reach(b, normals)
+    gaps = -normals.dot(b.center) - a.extent(normals) - b.extent(normals)
     gaps = jnp.where(across.dot(across) > PARALLEL, gaps, -FAR)
     best = jnp.argmax(gaps, axis=0)
     gap, normal = candidate((gaps, normals), best)

@@ -4,12 +4,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from diffphys.collision.manifold import FAR
 from diffphys.core import guarded
 from diffphys.core.kernels import product
-from diffphys.core.vectors import Tree, Vec3
+from diffphys.core.vectors import Mat3, Tree, Vec3, select, stack
 
 PARALLEL = 1e-6
 """The squared sine below which two directions count as parallel."""
+TOLERANCE = 1e-3
+"""Lengths closer than this fraction of a shape's size tie, so that rounding picks no feature."""
 
 
 def nearest_on_segment(offset: Vec3, a: Vec3, half_a: Array, b: Vec3, half_b: Array) -> Array:
@@ -56,3 +59,34 @@ def candidate(candidates: Tree, choice: Array) -> Tree:
         return product(leaf, chosen[..., None, :], summed=-4)
 
     return jax.tree.map(pick, candidates)
+
+
+def contact_axes(normal: Vec3) -> Mat3:
+    """The normal and two tangents.
+
+    Remembered friction is only good while the tangents turn smoothly with the normal. They must
+    jump somewhere, so they do it around a direction that no floor or wall is likely to face.
+    """
+    odd, other = Vec3.constant([0.48, 0.64, -0.6]), Vec3.constant([0.8, -0.6, 0.0])
+    tangent = normal.cross(select(jnp.abs(normal.dot(odd)) < 0.99, odd, other)).unit()
+    return Mat3.of(normal, tangent, normal.cross(tangent))
+
+
+def spread_four(points: Vec3, inside: Array, lead: Array | float = 0.0) -> tuple[Array, Array]:
+    """Choose the lowest point, and three more that widen the support the most.
+
+    The points are in units of the face's size. Those that are nearly as low as the lowest are
+    preferred, so that both ends of a resting edge are among the four. A `lead` of 1 goes first.
+    """
+    skew = 0.8 * points.x + 0.6 * points.y  # settles ties the same way at every step
+    first = jnp.argmin(jnp.where(inside, points.z + 2 * TOLERANCE * skew - lead, FAR), axis=0)
+    apart = points - candidate(points, first)
+    weight = jnp.where(inside, 1 / (1 + jnp.abs(apart.z) / (10 * TOLERANCE)), 0.0)
+
+    def best(score: Array) -> tuple[Array, Array]:
+        score = jnp.where(score > 10 * TOLERANCE, score * weight, 0.0)
+        return jnp.argmax(score, axis=0), score.max(0) > 0
+
+    second = best(jnp.sqrt(apart.x**2 + apart.y**2))
+    across = candidate(apart, second[0]).unit().cross(apart).z
+    return stack((first, inside.any(0)), second, best(across), best(-across))

@@ -1,15 +1,36 @@
 """What a collision routine takes and gives."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.core.frozen import Frozen
 from diffphys.core.vectors import Mat3, Vec3
 
 FAR = 1e6
 """The gap of a contact point that is not in use, in m."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Core:
+    """The core of any convex shape, in its own axes: a polytope, swept by a disc around z."""
+
+    vertices: Vec3
+    """`(items, vertices, ...)`. Like the faces, they are padded by repeats."""
+    normals: Vec3
+    """`(items, faces, ...)`. A point or a segment has one face, whose normal is zero."""
+    heights: Array
+    """Of each face above the centre. They have no gradient."""
+    disc: Array | None
+    """Its radius, if any shape is a cylinder."""
+    first_face: Array
+    faces: Frozen = field(metadata={"static": True})
+    """`(faces, sides)` for all items: the vertices of each face, anticlockwise from outside."""
 
 
 class Collider(NamedTuple):
@@ -19,6 +40,17 @@ class Collider(NamedTuple):
     axes: Mat3
     half: Vec3
     radius: Array
+    core: Core | None = None
+    """Only where the routines for all convex shapes are in use."""
+
+    @property
+    def reach(self) -> Array:
+        """The radius of a ball around it."""
+        return self.half.length() + self.radius
+
+    def extent(self, direction: Vec3) -> Array:
+        """How far the box around its core extends from its centre along a direction."""
+        return self.axes.apply_transposed(direction).map(jnp.abs).dot(self.half)
 
 
 class Contact(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from diffphys.collision import boxes, planes, rounded
+from diffphys.collision import boxes, convex, planes, rounded
 from diffphys.collision.manifold import Collider, Contact
 from diffphys.core.indexing import concatenate, gather
 from diffphys.core.kernels import spread_to
@@ -30,7 +30,19 @@ ROUTINES = {
     ("capsule", "plane"): Routine(planes.capsule_plane, 2, steady=True),
     ("box", "box"): Routine(boxes.box_box, 4, steady=False),
     ("box", "plane"): Routine(planes.box_plane, 4, steady=True),
+    ("convex", "convex"): Routine(convex.convex_convex, 4, steady=False),
+    ("convex", "plane"): Routine(planes.convex_plane, 4, steady=False),
 }
+
+
+def routine_for(a: str, b: str) -> tuple[tuple[str, str], bool]:
+    """The key of the routine for two kinds of shape, and whether it takes them the other way."""
+    if (b, a) in ROUTINES and (a, b) not in ROUTINES:
+        return (b, a), True
+    return (a, b) if (a, b) in ROUTINES else (
+        "convex",
+        "plane" if b == "plane" else "convex",
+    ), False
 
 
 class Group(NamedTuple):
@@ -52,6 +64,8 @@ def collide(groups: Sequence[Group], shapes: Collider, flats: Collider | None) -
 
 def _collide(group: Group, shapes: Collider, others: Collider | None, room: int) -> Contact:
     assert others
+    if group.routine.collide not in (convex.convex_convex, planes.convex_plane):
+        shapes, others = shapes._replace(core=None), others._replace(core=None)
     gap, normal, point = group.routine.collide(gather(shapes, group.a), gather(others, group.b))
     points, worlds = group.routine.points, gap.shape[-1]
 

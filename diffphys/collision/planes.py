@@ -1,9 +1,12 @@
-"""Shapes against a plane. Each slot follows one feature of the shape."""
+"""Shapes against a plane."""
 
 import jax.numpy as jnp
 
+from diffphys.collision.faces import chosen, facing
+from diffphys.collision.hulls import placed
 from diffphys.collision.manifold import Collider, Contact, from_core
 from diffphys.core import guarded
+from diffphys.core.indexing import concatenate
 from diffphys.core.vectors import Vec3
 
 
@@ -21,6 +24,13 @@ def box_plane(a: Collider, b: Collider) -> Contact:
     signs = Vec3.constant([[1, 1, 1], [-1, -1, 1], [1, -1, 1], [-1, 1, 1]])
     corner = a.axes.apply(signs.times(a.half))
     return _above(corner * -guarded.sign(corner.dot(b.axes.z)), a, b)
+
+
+def convex_plane(a: Collider, b: Collider) -> Contact:
+    """Four points, from the lowest of all and the corners of the face that looks down."""
+    hull, up = placed(a, a.center), b.axes.z
+    points = concatenate([hull.support(-up)[None], facing(hull, -up).outline(-up)])
+    return chosen(_above(points, a, b), up, a.reach)
 
 
 def _above(core: Vec3, a: Collider, b: Collider) -> Contact:

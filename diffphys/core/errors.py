@@ -1,8 +1,12 @@
 """The errors and warnings that users see, and helpers for wording them."""
 
 import difflib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+_PLACE = ContextVar("place", default="")
 
 
 class DiffphysError(ValueError):
@@ -37,8 +41,15 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 @contextmanager
 def located(where: object) -> Iterator[None]:
-    """Put a file or a part in front of the message of any error raised inside."""
+    """Put a file or a part in front of the message of any error or `warn` inside."""
+    outer = _PLACE.set(f"{_PLACE.get()}{where}: ")
     try:
         yield
     except DiffphysError as error:
         raise type(error)(f"{where}: {error}") from None
+    finally:
+        _PLACE.reset(outer)
+
+
+def warn(message: str) -> None:
+    warnings.warn(_PLACE.get() + message, DiffphysWarning, stacklevel=2)

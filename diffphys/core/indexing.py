@@ -1,7 +1,8 @@
 """Gather and scatter along the item axis of pytrees whose leaves are `(items, ..., worlds)`.
 
-An index is `(n,)` when all worlds share it, or `(n, worlds)` when each world has its own. A NumPy
-index is known while tracing, so the simple ones cost nothing.
+An index is `(n,)` when all worlds share it. A NumPy index is known while tracing, so the simple
+ones cost nothing. When each world has its own, it is `(n, lanes, worlds)`, and what it gathers is
+`(n, ..., lanes * worlds)`: the lanes pass for more worlds, so one large world is SIMD code too.
 """
 
 from collections.abc import Sequence
@@ -49,10 +50,47 @@ def merge(pieces: Sequence[tuple[Sequence[int], Tree]]) -> Tree:
     return gather(concatenate([tree for _, tree in pieces]), np.argsort(places))
 
 
+def into_lanes(tree: Tree, lanes: int) -> Tree:
+    """Items `(lanes * n, ..., worlds)` as `(n, ..., lanes * worlds)`, dealt out row by row."""
+
+    def deal(leaf: Array) -> Array:
+        dealt = jnp.moveaxis(leaf.reshape(lanes, -1, *leaf.shape[1:]), 0, -2)
+        return dealt.reshape(*dealt.shape[:-2], -1)
+
+    return jax.tree.map(deal, tree)
+
+
+def out_of_lanes(tree: Tree, lanes: int) -> Tree:
+    """The reverse of `into_lanes`."""
+
+    def collect(leaf: Array) -> Array:
+        apart = jnp.moveaxis(leaf.reshape(*leaf.shape[:-1], lanes, -1), -2, 0)
+        return apart.reshape(-1, *apart.shape[2:])
+
+    return jax.tree.map(collect, tree)
+
+
+def per_item(values: np.ndarray, index: Index) -> Index:
+    """Flags or whole numbers that are known while tracing, laid out as gathered scalars are."""
+    return look_up(values, index).reshape(len(index), -1)
+
+
+def look_up(table: Index, index: Index) -> Index:
+    """`table[index]`, which is known while tracing if the index is."""
+    return table[index] if isinstance(index, np.ndarray) else jnp.asarray(table)[index]
+
+
+def _flat(index: Index, count: int, worlds: int) -> Array:
+    """Each world's own index, into a table that has a row for each item in each world."""
+    index = jnp.where(index < 0, index + count, index)
+    return (index * worlds + jnp.arange(worlds)).reshape(len(index), -1)
+
+
 def _gather(leaf: Array, index: Index) -> Array:
-    if index.ndim == 2:
-        spread = index.reshape(len(index), *[1] * (leaf.ndim - 2), -1)
-        return jnp.take_along_axis(leaf, spread, axis=0)
+    if index.ndim == 3:
+        table = jnp.moveaxis(leaf, -1, 1).reshape(-1, *leaf.shape[1:-1])
+        rows = fence(table).at[_flat(index, len(leaf), leaf.shape[-1])]
+        return fence(jnp.moveaxis(rows.get(mode="promise_in_bounds"), 1, -1))
     if isinstance(index, np.ndarray) and len(index):
         index = index % len(leaf)
         first = int(index[0])
@@ -64,9 +102,13 @@ def _gather(leaf: Array, index: Index) -> Array:
 
 
 def _scatter(leaf: Array, index: Index, count: int, how: str, empty: float) -> Array:
-    if index.ndim == 2:
-        one_world = jax.vmap(lambda x, i: _scatter(x, i, count, how, empty), -1, -1)
-        return one_world(jnp.broadcast_to(leaf, (*leaf.shape[:-1], index.shape[1])), index)
+    if index.ndim == 3:
+        own, worlds = leaf.shape[1:-1], index.shape[-1]
+        flat = _flat(index, count, worlds)
+        entries = jnp.moveaxis(spread_to(leaf, (len(flat), *own, flat.shape[1])), -1, 1)
+        rows = jnp.full((count * worlds, *own), empty, leaf.dtype).at[flat]
+        table = getattr(rows, how)(fence(entries), mode="promise_in_bounds")
+        return jnp.moveaxis(table.reshape(count, worlds, *own), 1, -1)
     if count == 1 and how == "add":
         return leaf if len(leaf) == 1 else total(leaf, 0)[None]
     if count == 1:

@@ -59,6 +59,11 @@ def not_one_kernel(number: Array) -> Array:
     return jnp.sort(jnp.stack([number, number + 1]))[0] if newer else number
 
 
+def anywhere(flags: Array) -> Array:
+    """Whether any flag is set, in any world of a `vmap` too, so that a `cond` on it stays one."""
+    return _anywhere.bind(flags)
+
+
 def product(a: ArrayLike, b: ArrayLike, summed: int | Shape = ()) -> Array:
     """`a * b` with broadcasting, and summed over any axes given."""
     a, b = _alike(a, b)
@@ -98,17 +103,15 @@ def _alike(*values: Any) -> list[Array]:
     return [jnp.expand_dims(array, range(rank - array.ndim)) for array in arrays]
 
 
-def _primitive(
-    name: str, anywhere: Callable[..., Array], on_cpu: Callable[..., Array]
-) -> Primitive:
+def _primitive(name: str, plain: Callable[..., Array], on_cpu: Callable[..., Array]) -> Primitive:
     primitive = Primitive(name)
-    primitive.def_impl(anywhere)
+    primitive.def_impl(plain)
     primitive.def_abstract_eval(
         lambda first, *_, **options: first.update(
             shape=options.get("shape", first.shape), weak_type=False
         )
     )
-    mlir.register_lowering(primitive, mlir.lower_fun(anywhere, multiple_results=False))
+    mlir.register_lowering(primitive, mlir.lower_fun(plain, multiple_results=False))
     mlir.register_lowering(primitive, mlir.lower_fun(on_cpu, multiple_results=False), "cpu")
     return primitive
 
@@ -130,11 +133,18 @@ ad.deflinear2(_fence, lambda cotangent, _: [_fence.bind(cotangent)])
 batching.defvectorized(_fence)
 
 
+_anywhere = Primitive("anywhere")
+_anywhere.def_impl(jnp.any)
+_anywhere.def_abstract_eval(lambda flags: jax.core.ShapedArray((), np.dtype(bool)))
+mlir.register_lowering(_anywhere, mlir.lower_fun(jnp.any, multiple_results=False))
+batching.primitive_batchers[_anywhere] = lambda operands, _: (_anywhere.bind(*operands), None)
+
+
 def _summed_axes(terms: Array, shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size == 1 and terms.shape[axis] != 1]
 
 
-def _product_anywhere(a: Array, b: Array, shape: Shape) -> Array:
+def _product_plain(a: Array, b: Array, shape: Shape) -> Array:
     terms = a * b
     return jnp.broadcast_to(terms.sum(_summed_axes(terms, shape), keepdims=True), shape)
 
@@ -168,7 +178,7 @@ def _product_batched(operands: Any, axes: Any, shape: Shape) -> tuple[Array, int
     return _product.bind(a, b, shape=(size, *shape)), 0
 
 
-_product = _primitive("product", _product_anywhere, _product_on_cpu)
+_product = _primitive("product", _product_plain, _product_on_cpu)
 ad.defbilinear(
     _product,
     lambda cotangent, a, b, shape: _product.bind(cotangent, b, shape=a.aval.shape),

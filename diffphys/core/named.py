@@ -225,6 +225,13 @@ class Named:
                 raise DiffphysError(f'"{name}" must have the structure {bundle.structure}.')
 
 
+def field_of(
+    named: Named, parts: Sequence[str | None], field: str, default: ArrayLike = 0.0
+) -> Array:
+    """The `column` of one field of several parts."""
+    return column(named, [f"{part}.{field}" for part in parts], default)
+
+
 def column(named: Named, names: Sequence[str], default: ArrayLike = 0.0) -> Array:
     """Like values as one array `(len(names), *shape, worlds)`, from tables with worlds last.
 

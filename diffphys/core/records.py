@@ -34,7 +34,7 @@ class Numbers:
 
     unit: str = ""
     shapes: tuple[tuple[int, ...], ...] | None = ((),)
-    """The shapes allowed, or None for any."""
+    """The shapes allowed, in which -1 is any length, or None for any."""
     low: float = -math.inf
     high: float = math.inf
     positive: bool = False
@@ -61,15 +61,17 @@ class Numbers:
             array = np.asarray(value)
         except ValueError:
             array = np.asarray(None)
-        if array.dtype.kind not in "iuf" or (self.shapes and array.shape not in self.shapes):
+        fits = not self.shapes or any(_fits(array.shape, shape) for shape in self.shapes)
+        if array.dtype.kind not in "iuf" or not fits:
             wanted = " or ".join(map(describe_shape, self.shapes)) if self.shapes else "numbers"
             raise self._error(name, value, wanted)
         return array.astype(float)
 
     def _error(self, name: str, value: Any, wanted: str) -> DiffphysError:
-        shown = value.tolist() if isinstance(value, np.ndarray) and value.size < 10 else value
+        shown = repr(value.tolist() if isinstance(value, np.ndarray) and value.size < 10 else value)
+        shown = shown if len(shown) < 200 else f"{' '.join(shown[:200].split())} ..."
         unit = f" ({self.unit})" if self.unit else ""
-        return DiffphysError(f"{name} is {shown!r}, but must be {wanted}{unit}.")
+        return DiffphysError(f"{name} is {shown}, but must be {wanted}{unit}.")
 
 
 @dataclass(frozen=True)
@@ -91,12 +93,14 @@ class Count:
     """A whole number."""
 
     low: int = 1
+    high: float = math.inf
 
     def check(self, name: str, value: Any) -> int:
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < self.low:
-            raise DiffphysError(
-                f"{name} is {value!r}, but must be a whole number of at least {self.low}."
-            )
+        whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+        if not whole or not self.low <= value <= self.high:
+            bounded = self.high < math.inf
+            wanted = f"from {self.low} to {self.high}" if bounded else f"of at least {self.low}"
+            raise DiffphysError(f"{name} is {value!r}, but must be a whole number {wanted}.")
         return int(value)
 
 
@@ -138,6 +142,8 @@ class PartName:
 
 
 FLAG = Instance(bool, "true or false")
+ORIENTATION = Direction("w, x, y, z", shapes=((4,),), example="(1, 0, 0, 0)")
+ZERO, UPRIGHT = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
 
 
 def vector(unit: str, positive: bool = False) -> Numbers:
@@ -145,7 +151,13 @@ def vector(unit: str, positive: bool = False) -> Numbers:
 
 
 def describe_shape(shape: tuple[int, ...]) -> str:
-    return " x ".join(map(str, shape)) + " numbers" if shape else "a number"
+    sizes = ["n" if size < 0 else str(size) for size in shape]
+    return " x ".join(sizes) + " numbers" if shape else "a number"
+
+
+def _fits(shape: tuple[int, ...], pattern: tuple[int, ...]) -> bool:
+    pairs = zip(shape, pattern, strict=False)
+    return len(shape) == len(pattern) and all(wanted in (size, -1) for size, wanted in pairs)
 
 
 @dataclass(frozen=True)
@@ -159,11 +171,15 @@ class Record:
         known = [field.name for field in dataclasses.fields(cls)]
         for key in keywords:
             if key not in known:
-                name = keywords.get("name", args[0] if args and known[0] == "name" else None)
+                name = keywords.get("name", args[0] if args and cls._named_first() else None)
                 raise DiffphysError(
                     f'{cls._label(name)}: unknown key "{key}". {suggestion(key, known)}'
                 )
         return super().__new__(cls)
+
+    @classmethod
+    def _named_first(cls) -> bool:
+        return getattr(cls, "__match_args__", ())[:1] == ("name",)
 
     @classmethod
     def _label(cls, name: object) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -31,11 +31,11 @@ def select(condition: ArrayLike, yes: Tree, no: Tree) -> Tree:
     def choose(a: Any, b: Any) -> Any:
         if a is b:
             return a
-        if isinstance(a, Vec3 | Mat3):
+        if isinstance(a, Components | Mat3):
             return type(a)(jnp.where(_widened(condition, a.rank), *broadcast(a.array, b.array)))
         return jnp.where(condition, a, b)
 
-    return jax.tree.map(choose, yes, no, is_leaf=lambda node: isinstance(node, Vec3 | Mat3))
+    return jax.tree.map(choose, yes, no, is_leaf=lambda node: isinstance(node, Components | Mat3))
 
 
 def stack(*trees: Tree, axis: int = 0) -> Tree:
@@ -63,13 +63,43 @@ def _widened(scalar: Any, rank: int = 1) -> Any:
     return scalar.reshape(*shape[:-1], *[1] * rank, shape[-1]) if shape else scalar
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Vec3:
-    """A vector. Scalars multiply from the right."""
+class Components:
+    """A vector of any length. Scalars multiply from the right."""
 
     array: Any
     rank = 1
+
+    def map(self, function: Callable[..., Any], *others: Self) -> Self:
+        """Apply an elementwise function."""
+        return type(self)(function(self.array, *(other.array for other in others)))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(jnp.add(*broadcast(self.array, other.array)))
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(jnp.subtract(*broadcast(self.array, other.array)))
+
+    def __neg__(self) -> Self:
+        return type(self)(-self.array)
+
+    def __mul__(self, scale: ArrayLike) -> Self:
+        if isinstance(scale, float | int):
+            return type(self)(self.array * scale)
+        return type(self)(product(self.array, _widened(scale)))
+
+    def times(self, other: Self) -> Self:
+        """The product of like components."""
+        return type(self)(product(self.array, other.array))
+
+    def dot(self, other: Self) -> Array:
+        return product(self.array, other.array, summed=-2)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Vec3(Components):
+    """A vector in space."""
 
     @staticmethod
     def of(x: ArrayLike, y: ArrayLike, z: ArrayLike) -> Vec3:
@@ -92,33 +122,16 @@ class Vec3:
     def z(self) -> Array:
         return self.array[..., 2, :]
 
-    def map(self, function: Callable[..., Any], *others: Vec3) -> Vec3:
-        """Apply an elementwise function."""
-        return Vec3(function(self.array, *(other.array for other in others)))
-
     def __iter__(self) -> Iterator[Array]:
         return iter(jnp.unstack(self.array, axis=-2))
 
-    def __add__(self, other: Vec3) -> Vec3:
-        return Vec3(jnp.add(*broadcast(self.array, other.array)))
+    def __getitem__(self, index: Any) -> Vec3:
+        """Index the axes in front."""
+        return Vec3(self.array[index])
 
-    def __sub__(self, other: Vec3) -> Vec3:
-        return Vec3(jnp.subtract(*broadcast(self.array, other.array)))
-
-    def __neg__(self) -> Vec3:
-        return Vec3(-self.array)
-
-    def __mul__(self, scale: ArrayLike) -> Vec3:
-        if isinstance(scale, float | int):
-            return Vec3(self.array * scale)
-        return Vec3(product(self.array, _widened(scale)))
-
-    def times(self, other: Vec3) -> Vec3:
-        """The product of like components."""
-        return Vec3(product(self.array, other.array))
-
-    def dot(self, other: Vec3) -> Array:
-        return product(self.array, other.array, summed=-2)
+    def without(self, direction: Vec3) -> Vec3:
+        """The part that is square to a unit vector."""
+        return self - direction * self.dot(direction)
 
     def cross(self, other: Vec3) -> Vec3:
         return Vec3(cross(self.array, other.array))

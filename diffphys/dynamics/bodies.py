@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffphys.core.indexing import concatenate, gather, scatter_add
+from diffphys.core.indexing import Index, concatenate, gather, scatter_add
 from diffphys.core.kernels import fence
 from diffphys.core.vectors import Mat3, Quat, Tree, Vec3
 
@@ -28,6 +28,14 @@ class Bodies(NamedTuple):
     inverse_root: Mat3
     """U, where U U^T is the inverse of the inertia."""
     drag: Array | None
+    thickness: Array
+    """The radius of a ball that fits in its thinnest piece, in m. It has no gradient."""
+    reach: Array
+    """The radius of a ball around its centre of mass that holds it, likewise."""
+
+    @property
+    def dynamic(self) -> Array:
+        return self.inverse_mass > 0
 
 
 class Spatial(NamedTuple):
@@ -69,9 +77,10 @@ def with_world(tree: Tree) -> Tree:
     return concatenate([tree, jax.tree.map(lambda leaf: jnp.zeros_like(leaf[:1]), tree)])
 
 
-def at_bodies(tree: Tree, index: np.ndarray) -> Tree:
+def at_bodies(tree: Tree, index: Index) -> Tree:
     """The values of the bodies at `index`, with zeros for the world."""
-    return gather(with_world(tree) if index.min() < 0 else tree, index)
+    known = isinstance(index, np.ndarray) and index.min() >= 0
+    return gather(tree if known else with_world(tree), index)
 
 
 def of_turns(turns: Quat, index: np.ndarray) -> Quat:
@@ -80,14 +89,14 @@ def of_turns(turns: Quat, index: np.ndarray) -> Quat:
     return Quat(w + (index < 0)[:, None], v)
 
 
-def on_sides(sides: tuple[np.ndarray, ...], tree: Tree) -> list[Tree]:
+def on_sides(sides: tuple[Index, ...], tree: Tree) -> list[Tree]:
     """Values of the bodies, gathered for each side of each item, and shared by its points."""
     return jax.tree.map(lambda leaf: leaf[:, None], [at_bodies(tree, side) for side in sides])
 
 
-def on_bodies(loads: Spatial, owners: np.ndarray, count: int) -> Spatial:
+def on_bodies(loads: Spatial, owners: Index, count: int) -> Spatial:
     """The sum of the loads on each body. Those on the world are dropped."""
-    felt = (owners >= 0)[:, None]
+    felt = (owners >= 0).reshape(len(owners), -1)
     return scatter_add(Spatial(loads.linear * felt, loads.angular * felt), owners.clip(0), count)
 
 
@@ -99,7 +108,7 @@ def from_center(reach: Vec3, offset: Vec3 | None) -> Vec3:
 def acceleration(bodies: Bodies, motion: Motion, loads: list[Spatial], gravity: Vec3) -> Spatial:
     """What gravity, drag and loads do to the bodies. Gyroscopic motion is part of `drift`."""
     velocity, axes = motion.velocity.linear, motion.axes
-    linear, angular = gravity * (bodies.inverse_mass > 0), velocity.map(jnp.zeros_like)
+    linear, angular = gravity * bodies.dynamic, velocity.map(jnp.zeros_like)
     if bodies.drag is not None:
         linear -= velocity * (bodies.drag * bodies.inverse_mass * velocity.length())
     if loads:
@@ -121,35 +130,39 @@ def drift(bodies: Bodies, motion: Motion, span: ArrayLike) -> Motion:
     momentum. Every quantity changes by a small increment, so rounding does not pile up.
     """
 
-    def precession(spin: Vec3) -> Vec3:
-        return _precession(bodies, spin) * span
+    def gained(spin: Vec3) -> Vec3:
+        return precession(bodies, spin) * span
 
     axes = motion.axes
     spin = axes.apply_transposed(motion.velocity.angular)
-    middle = spin + precession(spin + precession(spin) * 0.5) * 0.5
-    change = precession(middle)
+    middle = spin + gained(spin + gained(spin) * 0.5) * 0.5
+    change = gained(middle)
     turn = Quat.small_turn(middle * span)
     angular = motion.velocity.angular + axes.apply(change + turn.displace(spin + change))
-
     linear = motion.velocity.linear
-    shift = linear * span + motion.residue
+    return moved(bodies, motion, linear * span, turn)._replace(velocity=Spatial(linear, angular))
+
+
+def moved(bodies: Bodies, motion: Motion, shift: Vec3, turn: Quat) -> Motion:
+    """Shift the centre of mass, and turn about it. The turn is in the body's axes."""
+    shift += motion.residue
     if bodies.center_of_mass:
-        shift -= axes.apply(turn.displace(bodies.center_of_mass))
+        shift -= motion.axes.apply(turn.displace(bodies.center_of_mass))
     shift = fence(shift)
     position = motion.position + shift
     residue = shift - (position - motion.position)
     orientation = (motion.orientation * turn).unit()
-    return Motion(position, residue, orientation, orientation.matrix(), Spatial(linear, angular))
+    return Motion(position, residue, orientation, orientation.matrix(), motion.velocity)
 
 
 def turning(bodies: Bodies, motion: Motion, span: float) -> Quat:
     """The turn that `drift` would make, in the world's axes, to second order."""
     spin = motion.velocity.angular
-    change = motion.axes.apply(_precession(bodies, motion.axes.apply_transposed(spin)))
+    change = motion.axes.apply(precession(bodies, motion.axes.apply_transposed(spin)))
     return Quat.small_turn(spin * span + change * (span**2 / 2))
 
 
-def _precession(bodies: Bodies, spin: Vec3) -> Vec3:
+def precession(bodies: Bodies, spin: Vec3) -> Vec3:
     """Euler's equations: how fast a free spin changes, in the body's axes."""
     return bodies.inverse_inertia.apply(bodies.inertia.apply(spin).cross(spin))
 
@@ -157,6 +170,12 @@ def _precession(bodies: Bodies, spin: Vec3) -> Vec3:
 def coast(bodies: Bodies, motion: Motion, steady: Spatial, span: Array) -> Motion:
     """Move for `span` seconds at a steady acceleration."""
     return kick(drift(bodies, kick(motion, steady, span / 2), span), steady, span / 2)
+
+
+def fastest_speed(bodies: Bodies, motion: Motion) -> Array:
+    """No point of a body is faster than this. It has no gradient."""
+    linear, angular = jax.lax.stop_gradient(motion.velocity)
+    return linear.length() + angular.length() * bodies.reach
 
 
 def angular_momentum(bodies: Bodies, motion: Motion) -> Vec3:

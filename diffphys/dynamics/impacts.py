@@ -13,14 +13,23 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from diffphys.core import guarded
-from diffphys.core.indexing import concatenate, gather, scatter_min
-from diffphys.core.kernels import recomputed, total
+from diffphys.core.indexing import Index
+from diffphys.core.kernels import anywhere, recomputed, total
 from diffphys.core.vectors import select
-from diffphys.dynamics.bodies import Bodies, Motion, Spatial, coast, kick, kinetic_energy, on_sides
+from diffphys.dynamics.bodies import (
+    Bodies,
+    Motion,
+    Spatial,
+    coast,
+    fastest_speed,
+    kick,
+    kinetic_energy,
+    on_sides,
+)
+from diffphys.dynamics.islands import Islands
 from diffphys.dynamics.system import Block, Found, System, Touch, alternate, total_change
 
 NEVER = 1e6
@@ -29,8 +38,8 @@ TOGETHER = 0.5
 """Gaps that close within this many substeps after an impact take part in it."""
 EXPANDS = (False, False, False, True)
 """The phases of an impact. Compression starts from nothing, and so gets most of the work."""
-ISLAND_DEPTH = 32
-"""How many bodies away from an impact its time is passed on."""
+TURNS, MOST_TURNS = 2, 8
+"""Of Newton's method. Only a body that moves about its own thickness in a substep needs more."""
 
 
 class Gaps(NamedTuple):
@@ -58,8 +67,7 @@ class Blow(NamedTuple):
 class Rigid(System):
     """A system that takes part in impacts."""
 
-    @property
-    def sides(self) -> tuple[np.ndarray, ...]:
+    def sides(self, touch: Touch) -> tuple[Index, ...]:
         """For each item of its gaps, the body on one side or on each. Empty if it has no gaps."""
         raise NotImplementedError
 
@@ -70,6 +78,10 @@ class Rigid(System):
     def gaps(self, motion: Motion, touch: Touch, moved: bool) -> Gaps:
         """If the bodies have `moved` since the touch, only its memory holds."""
         raise NotImplementedError
+
+    def nearness(self, touch: Touch) -> Array | None:
+        """If a closing gap can still be missed, the widest that may count as met."""
+        return None
 
     def blow(self, motion: Motion, touch: Touch, gaps: Gaps | None, active: Array | None) -> Blow:
         raise NotImplementedError
@@ -94,10 +106,7 @@ class Approach(NamedTuple):
 @dataclass(frozen=True)
 class Impacts:
     bodies: Bodies
-    moving: np.ndarray
-    """For each body, whether it is dynamic or kinematic."""
-    ties: np.ndarray
-    """`(2, n)`: pairs of bodies that are always in one island."""
+    islands: Islands
     threshold: float
     h: float
 
@@ -114,7 +123,9 @@ class Impacts:
         Returns, last, the fraction of the substep that is left to each body.
         """
         systems = {i: system for i, system in enumerate(everything) if isinstance(system, Rigid)}
-        gaps = {i: s.gaps(motion, touches[i], moved=False) for i, s in systems.items() if s.sides}
+        gaps = {
+            i: s.gaps(motion, touches[i], False) for i, s in systems.items() if s.sides(touches[i])
+        }
 
         @recomputed
         def resolve() -> tuple[Motion, Array, dict[int, Any]]:
@@ -138,7 +149,7 @@ class Impacts:
             return motion, jnp.zeros_like(motion.position.x), outcomes
 
         due = reduce(jnp.logical_or, (jnp.any(self._arrivals(g) < self.h) for g in gaps.values()))
-        after, elapsed, outcomes = jax.lax.cond(wanted & due, resolve, carry_on)
+        after, elapsed, outcomes = jax.lax.cond(anywhere(wanted & due), resolve, carry_on)
         left, resumed = wanted * (1 - elapsed / self.h), list(touches)
         for i, system in systems.items():
             resumed[i] = system.resume(motion, after, touches[i], outcomes[i], left)
@@ -157,68 +168,60 @@ class Impacts:
         start: Approach,
         steady: Callable[[Array], Spatial],
     ) -> Approach:
-        """Find the first impact of each island by Newton's method on the gaps."""
-        sides = {i: systems[i].sides for i in start.gaps}
-        near = {
-            i: (loaded | (gap < self.h * (2 * jnp.abs(closing) + self.threshold))).any(1)
+        """Find the first impact of each island by Newton's method on the gaps.
+
+        That can lie before this substep: an impact that came second in the last one was let
+        through, and is met now by going back to it.
+        """
+        sides = {i: systems[i].sides(touches[i]) for i in start.gaps}
+        links = [
+            (sides[i], (loaded | (gap < self.h * (2 * jnp.abs(closing) + self.threshold))).any(1))
             for i, (gap, closing, loaded, _) in start.gaps.items()
-        }
+        ]
+        labels = self.islands.labels(links, start.time.shape[-1])
+
+        def earliest(arrivals: dict[int, Array]) -> Array:
+            each = (self.islands.on_bodies(sides[i], arrivals[i].min(1), NEVER) for i in sides)
+            return guarded.at_least(self.islands.least(reduce(jnp.minimum, each), labels), -self.h)
 
         def arrivals(i: int, gaps: Gaps, time: Array) -> Array:
             now = self._shared_time(sides[i], time)
             incoming = (now < self.h) & ~gaps.loaded & (gaps.closing > self.threshold / 2)
             return now + guarded.divide(gaps.gap, gaps.closing, incoming, NEVER)
 
-        @recomputed
-        def refine(carry: tuple[dict[int, Array], Approach], _: None) -> tuple[Any, None]:
-            time = self._earliest(sides, carry[0], near)
+        def refine(time: Array) -> tuple[dict[int, Array], Approach]:
             span = jnp.where(time < self.h, time, 0.0)
             there = coast(self.bodies, start.motion, steady(span), span)
             gaps = {i: systems[i].gaps(there, touches[i], moved=True) for i in sides}
-            return (
-                {i: arrivals(i, gaps[i], time) for i in gaps},
-                Approach(time, there, gaps),
-            ), None
+            return {i: arrivals(i, gaps[i], time) for i in gaps}, Approach(time, there, gaps)
+
+        can_miss = any(systems[i].nearness(touches[i]) is not None for i in sides)
+
+        @recomputed
+        def turn(carry: tuple[dict[int, Array], Approach], count: Array) -> tuple[Any, None]:
+            time, old = earliest(carry[0]), carry[1].time
+            if not can_miss:
+                return refine(time), None
+            wanted = (count < TURNS) | self._unsettled(start.motion, old, time)
+            time = jnp.where(wanted, time, old)
+            return jax.lax.cond(anywhere(wanted), lambda: refine(time), lambda: carry), None
 
         first = {i: self._arrivals(gaps) for i, gaps in start.gaps.items()}
-        return jax.lax.scan(refine, (first, start), length=2)[0][1]
+        counts = jnp.arange(MOST_TURNS if can_miss else TURNS)
+        return jax.lax.scan(turn, (first, start), counts)[0][1]
 
-    def _earliest(
-        self,
-        sides: dict[int, tuple[np.ndarray, ...]],
-        arrivals: dict[int, Array],
-        near: dict[int, Array],
-    ) -> Array:
-        """For each body, the earliest arrival in its island.
+    def _unsettled(self, motion: Motion, old: Array, new: Array) -> Array:
+        """For each world, whether a fast body's place of impact is still changing."""
+        speed, thickness = fastest_speed(self.bodies, motion), self.bodies.thickness
+        moving = (old < self.h) & (jnp.abs(new - old) * speed > 0.01 * thickness)
+        return (moving & (speed * self.h > thickness / 2)).any(0)
 
-        That can lie before this substep: an impact that came second in the last one was let
-        through, and is met now by going back to it.
-        """
-        count, moves = len(self.moving), np.append(self.moving, False)
-        ends = [(side, arrivals[i].min(1)) for i in sides for side in sides[i]]
-        due = concatenate([jnp.where(moves[side, None], time, NEVER) for side, time in ends])
-        time = scatter_min(due, np.concatenate([side for side, _ in ends]).clip(0), count, NEVER)
-
-        edges, linked = self.ties, jnp.ones((self.ties.shape[1], time.shape[1]), bool)
-        for i in (i for i in sides if len(sides[i]) == 2):
-            edges, linked = np.hstack([edges, np.stack(sides[i])]), concatenate([linked, near[i]])
-        keep = np.flatnonzero(moves[edges].all(0))
-        if len(keep):
-            (a, b), linked = edges[:, keep], concatenate([gather(linked, keep)] * 2)
-
-            def spread(time: Array, _: None) -> tuple[Array, None]:
-                offered = jnp.where(linked, gather(time, np.append(a, b)), NEVER)
-                return jnp.minimum(time, scatter_min(offered, np.append(b, a), count, NEVER)), None
-
-            time, _ = jax.lax.scan(spread, time, length=min(self.moving.sum() - 1, ISLAND_DEPTH))
-        return guarded.at_least(time, -self.h)
-
-    def _shared_time(self, sides: tuple[np.ndarray, ...], time: Array) -> Array:
+    def _shared_time(self, sides: tuple[Index, ...], time: Array) -> Array:
         """The time that the moving sides of each item share, or NEVER if they share none."""
         a, *others = on_sides(sides, time)
         if not others:
             return a
-        a_moves, b_moves = (np.append(self.moving, False)[side, None, None] for side in sides)
+        a_moves, b_moves = (self.islands.moves(side)[:, None] for side in sides)
         shared = jnp.where(~b_moves | (a == others[0]), a, NEVER)
         return jnp.where(a_moves, shared, others[0])
 
@@ -230,11 +233,12 @@ class Impacts:
         Compression stops all closing, with friction. Expansion then returns the fraction
         `restitution` of each normal impulse, with friction of its own.
         """
-        active = {
-            i: (self._shared_time(systems[i].sides, met.time) < self.h)
-            & (loaded | (gap < self.h * jnp.maximum(TOGETHER * closing, self.threshold)))
-            for i, (gap, closing, loaded, _) in met.gaps.items()
-        }
+        active = {}
+        for i, (gap, closing, loaded, _) in met.gaps.items():
+            soon, widest = TOGETHER * self.h * closing, systems[i].nearness(touches[i])
+            soon = soon if widest is None else jnp.minimum(soon, widest)
+            struck = self._shared_time(systems[i].sides(touches[i]), met.time) < self.h
+            active[i] = struck & (loaded | (gap < jnp.maximum(soon, self.h * self.threshold)))
         blows = [
             system.blow(met.motion, touches[i], met.gaps.get(i), active.get(i))
             for i, system in systems.items()

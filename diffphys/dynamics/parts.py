@@ -11,7 +11,11 @@ from diffphys.core.errors import DiffphysError
 from diffphys.core.named import Bundle
 from diffphys.core.records import (
     FLAG,
+    ORIENTATION,
+    UPRIGHT,
+    ZERO,
     Choice,
+    Count,
     Direction,
     Instance,
     Numbers,
@@ -23,12 +27,13 @@ from diffphys.core.records import (
 from diffphys.geometry.shapes import Shape
 
 WORLD = "world"
-ZERO = (0.0, 0.0, 0.0)
 FRICTION = Numbers(low=0)
 RESTITUTION = Numbers(low=0, high=1)
 STIFFNESS = Numbers("N/m", low=0)
 DAMPING = Numbers("N s/m", low=0)
-ORIENTATION = Direction("w, x, y, z", shapes=((4,),), example="(1, 0, 0, 0)")
+ARM = Numbers("m", low=0)
+ALL_GROUPS = 2**31 - 1
+BITS = Count(low=0, high=ALL_GROUPS)
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,29 @@ class Part(Record):
     """The base of everything that `build` takes."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Surface(Part):
+    """The base of parts that say what a contact is like.
+
+    Rolling and spinning friction are the largest torques, over the normal force.
+    """
+
+    friction: float | None = ruled(FRICTION, None)
+    restitution: float | None = ruled(RESTITUTION, None)
+    rolling_friction: float | None = ruled(ARM, None)
+    spinning_friction: float | None = ruled(ARM, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Touchable(Surface):
+    """The base of bodies and planes. Two touch if each one's `mask` meets the other's `group`."""
+
+    group: int = ruled(BITS, 1)
+    mask: int = ruled(BITS, ALL_GROUPS)
+
+
 @dataclass(frozen=True)
-class Plane(Part):
+class Plane(Touchable):
     """An endless fixed surface: the points p with `normal . p = offset`. It is solid behind."""
 
     kind = "plane"
@@ -59,12 +85,10 @@ class Plane(Part):
     _: KW_ONLY
     normal: Any = ruled(Direction(shapes=((3,),), example="(0, 0, 1)"), (0.0, 0.0, 1.0))
     offset: float = ruled(Numbers("m"), 0.0)
-    friction: float | None = ruled(FRICTION, None)
-    restitution: float | None = ruled(RESTITUTION, None)
 
 
 @dataclass(frozen=True)
-class Body(Part):
+class Body(Touchable):
     """A rigid body.
 
     Give it `mass` or `density`; with neither it is as dense as water. `inertia` is about the centre
@@ -74,18 +98,16 @@ class Body(Part):
 
     kind = "body"
     name: str = ruled(PartName())
-    shape: Shape | None = ruled(Instance(Shape | None, "a Sphere, a Box, a Capsule or None"))
+    shape: Shape | None = ruled(Instance(Shape | None, "a shape, such as Sphere(0.1), or None"))
     _: KW_ONLY
     mass: float | None = ruled(Numbers("kg", positive=True), None)
     density: float | None = ruled(Numbers("kg/m^3", positive=True), None)
     inertia: Any = ruled(Inertia("kg m^2", shapes=((), (3,), (3, 3))), None)
     center_of_mass: Any = ruled(vector("m"), None)
     position: Any = ruled(vector("m"), ZERO)
-    orientation: Any = ruled(ORIENTATION, (1.0, 0.0, 0.0, 0.0))
+    orientation: Any = ruled(ORIENTATION, UPRIGHT)
     velocity: Any = ruled(vector("m/s"), ZERO)
     angular_velocity: Any = ruled(vector("rad/s"), ZERO)
-    friction: float | None = ruled(FRICTION, None)
-    restitution: float | None = ruled(RESTITUTION, None)
     drag: float | None = ruled(Numbers("kg/m", low=0), None)
     motion: str = ruled(Choice(("dynamic", "kinematic", "static")), "dynamic")
 
@@ -180,11 +202,11 @@ class Force(Law):
 
 
 @dataclass(frozen=True)
-class Pair(Part):
+class Pair(Surface):
     """Overrides, or turns off, the contact of two bodies or of a body and a plane.
 
     Its values are `params["name.friction"]` and so on, where `name` is "a_b" if left out.
-    `stiffness` and `damping` are those of each point of penalty contact.
+    `stiffness` and `damping` are those of each point of penalty or barrier contact.
     """
 
     kind = "pair"
@@ -193,8 +215,6 @@ class Pair(Part):
     _: KW_ONLY
     name: str | None = ruled(PartName(), None)
     enabled: bool = ruled(FLAG, True)
-    friction: float | None = ruled(FRICTION, None)
-    restitution: float | None = ruled(RESTITUTION, None)
     stiffness: float | None = ruled(STIFFNESS, None)
     damping: float | None = ruled(DAMPING, None)
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffphys.core.kernels import fence, recomputed
+from diffphys.core.kernels import anywhere, fence, recomputed
 from diffphys.dynamics.bodies import Motion, Spatial, kick
 
 Touch = Any
@@ -59,6 +59,10 @@ class System:
         """Impulses after which the drift ends at a valid pose."""
         return None
 
+    def drift_share(self, motion: Motion, touch: Touch, left: Array) -> Array | None:
+        """For each body, the share of its drift that is safe to take."""
+        return None
+
     def velocity_pass(self, motion: Motion, touch: Touch, left: Array) -> Pass | None:
         """Impulses after which the substep ends with valid velocities."""
         return None
@@ -87,7 +91,7 @@ def run_pass(
         return motion.velocity, [one.idle() for one in present]
 
     needed = reduce(jnp.logical_or, (one.needed for one in present))
-    velocity, memories = jax.lax.cond(needed, solve, skip)
+    velocity, memories = jax.lax.cond(anywhere(needed), solve, skip)
     each, pairs = iter(memories), zip(passes, touches, strict=True)
     touches = [touch._replace(memory=next(each)) if one else touch for one, touch in pairs]
     return motion._replace(velocity=velocity), touches

@@ -5,7 +5,8 @@ import dataclasses
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import tomli_w
 
@@ -14,7 +15,9 @@ from diffphys.core.records import Choice, Record
 from diffphys.dynamics.joints.parts import JOINTS, Gear
 from diffphys.dynamics.parts import Body, Pair, Part, Plane, Spring
 from diffphys.files.disk import PathLike, check_format, read_text
-from diffphys.geometry.shapes import SHAPES
+from diffphys.geometry.compound import SHAPES, Piece
+from diffphys.geometry.mesh_files import read_mesh
+from diffphys.geometry.shapes import Shape
 from diffphys.simulation.build import build
 from diffphys.simulation.settings import Settings
 from diffphys.simulation.state import Params, State
@@ -62,13 +65,22 @@ class SceneFile:
         return dict(table)
 
     def text_with(self, values: Mapping[str, Any]) -> str:
-        """The file's text, without its comments, and with these whole values in it."""
+        """The file's text, without its comments, and with these whole values in it.
+
+        Its mesh files get absolute paths, so that it can be saved in any folder.
+        """
         scene = SceneFile(self.path, {"format": FORMAT} | copy.deepcopy(self.document))
         tables = {vars(part)["name"]: (part, table) for part, table in scene._parts()}
         for name, value in values.items():
-            owner, _, field = name.rpartition(".")
+            owner, *pieces, field = name.split(".") if "." in name else ("", name)
             part, table = tables[owner] if owner else (Settings(), scene.document)
-            (table if hasattr(part, field) else table["shape"])[field] = value
+            if pieces:
+                table = table["shape"]["pieces"][int(pieces[0])]
+            own = field in (Piece if pieces else part).__dataclass_fields__
+            holder = table if own else table["shape"]
+            if field == "vertices" and "file" in holder:
+                holder["faces"] = read_mesh(holder.pop("file"))[1].tolist()
+            holder[field] = value
             for world, own in (("anchor", "anchor"), ("axis", "frame")):
                 if {f"{own}_a", f"{own}_b"} <= table.keys():
                     table.pop(world, None)
@@ -81,8 +93,12 @@ class SceneFile:
             if not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
                 raise DiffphysError(f"each {kind} must be a table headed [[{kind}]].")
             for table in tables:
-                with_shape = {"shape": _shape(table)} if part is Body else {}
+                with_shape = {"shape": self._shape_of(table)} if part is Body else {}
                 yield make_record(part, table | with_shape), table
+
+    def _shape_of(self, body: Mapping[str, Any]) -> Record | None:
+        with located(Body._label(body.get("name"))):
+            return None if body.get("shape") is None else _shape(body["shape"], Path(self.path))
 
 
 def make_record(kind: type[RecordT], table: Mapping[str, Any]) -> RecordT:
@@ -104,13 +120,21 @@ def check_keys(table: Any, known: list[str]) -> None:
             raise DiffphysError(f'unknown key "{key}". {suggestion(key, known)}')
 
 
-def _shape(body: Mapping[str, Any]) -> Record | None:
-    table = body.get("shape")
-    if table is None:
-        return None
-    with located(Body._label(body.get("name"))):
-        if not isinstance(table, dict):
-            example = '{ type = "sphere", radius = 0.1 }'
-            raise DiffphysError(f"shape is {table!r}, but must be a table such as {example}.")
-        kind = SHAPES[Choice(tuple(SHAPES)).check("the shape's type", table.get("type"))]
-        return make_record(kind, {key: value for key, value in table.items() if key != "type"})
+def _shape(table: Any, scene: Path) -> Record:
+    """The path of a mesh file counts from the scene's folder, and is made absolute in the table."""
+    if not isinstance(table, dict):
+        example = '{ type = "sphere", radius = 0.1 }'
+        raise DiffphysError(f"shape is {table!r}, but must be a table such as {example}.")
+    kind = SHAPES[Choice(tuple(SHAPES)).check("the shape's type", table.get("type"))]
+    if isinstance(table.get("file"), str):
+        table["file"] = str(scene.absolute().parent / table["file"].replace("\\", "/"))
+    fields = {key: value for key, value in table.items() if key != "type"}
+    if isinstance(pieces := fields.get("pieces"), list):
+        fields["pieces"] = [_piece(piece, number, scene) for number, piece in enumerate(pieces)]
+    return make_record(kind, fields)
+
+
+def _piece(table: Any, number: int, scene: Path) -> Piece:
+    with located(f"pieces[{number}]"):
+        piece = make_record(Piece, table if isinstance(table, dict) else {"shape": table})
+        return dataclasses.replace(piece, shape=cast(Shape, _shape(piece.shape, scene)))

@@ -1,25 +1,44 @@
-"""The shapes that a body can have. Each is centred on the body's origin.
+"""The shapes that a few lengths describe. Each is centred on the body's origin.
 
-To the engine each is a box-shaped core, swept by a ball: a sphere's core is a point, a capsule's
-is a segment, and a box is all core.
+To the engine each is a core, swept by a ball: a sphere's core is a point, a capsule's is a segment,
+and a box or a cylinder is all core.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
+from diffphys.core.frozen import Frozen
 from diffphys.core.records import Numbers, Record, ruled, vector
 from diffphys.core.vectors import Vec3
+from diffphys.geometry.hulls import Polytope
+
+TERRAINS = ("mesh", "heightfield")
+"""The kinds of form that collide triangle by triangle. The others are convex."""
+
+
+class Form(NamedTuple):
+    """The structure of a shape, or of one piece of it, without its lengths."""
+
+    kind: str
+    prefix: str
+    """What stands before the names of its fields, such as "table" or "table.0"."""
+    points: str | None = None
+    """The field that holds its points."""
+    triangles: Frozen | None = None
+    """Rows of those points: a terrain's surface, or the closed one that gives a hull its mass."""
+    polytope: Polytope | None = None
+    """What a hull collides by."""
 
 
 class Solid(NamedTuple):
     """What the engine needs to know of a shape."""
 
     half: Vec3
-    """Half the edges of the core, in m."""
+    """Half the edges of the box around the core, in m."""
     radius: Array
     """The thickness around the core, in m."""
     volume: Array
@@ -30,6 +49,14 @@ class Solid(NamedTuple):
 @dataclass(frozen=True)
 class Shape(Record):
     """The base of all shapes."""
+
+    def _mended(self, dynamic: bool) -> Self:
+        """The checked shape, made fit for a body that is dynamic or not."""
+        return self
+
+    def _forms(self, prefix: str) -> Iterator[Form]:
+        """Of a mended shape."""
+        yield Form(self.kind, prefix)
 
     @staticmethod
     def _solid(fields: Mapping[str, Array]) -> Solid:
@@ -90,4 +117,20 @@ class Box(Shape):
         return Solid(size * 0.5, jnp.zeros_like(xx), size.x * size.y * size.z, gyration)
 
 
-SHAPES: dict[str, type[Shape]] = {shape.kind: shape for shape in (Sphere, Capsule, Box)}
+@dataclass(frozen=True)
+class Cylinder(Shape):
+    """A solid cylinder along z."""
+
+    kind = "cylinder"
+    radius: float = ruled(Numbers("m", positive=True))
+    length: float = ruled(Numbers("m", positive=True))
+
+    @staticmethod
+    def _solid(fields: Mapping[str, Array]) -> Solid:
+        radius, length = jnp.broadcast_arrays(fields["radius"], fields["length"])
+        across = radius**2 / 4 + length**2 / 12
+        half, gyration = Vec3.of(radius, radius, length / 2), Vec3.of(across, across, radius**2 / 2)
+        return Solid(half, jnp.zeros_like(radius), jnp.pi * radius**2 * length, gyration)
+
+
+PRIMITIVES: dict[str, type[Shape]] = {s.kind: s for s in (Sphere, Capsule, Box, Cylinder)}

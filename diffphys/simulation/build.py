@@ -9,17 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffphys.core.errors import DiffphysError
+from diffphys.core.errors import DiffphysError, located
 from diffphys.core.named import Layout, tabulate
 from diffphys.core.records import Numbers, Record
 from diffphys.dynamics.joints.parts import Constraint, Joint
 from diffphys.dynamics.parts import Body, Force, Law, Pair, Part, Plane, Spring
 from diffphys.simulation.anchors import with_frames, with_rest_length
+from diffphys.simulation.contact.budget import choose_budget
 from diffphys.simulation.functions import user_constraints, user_forces
 from diffphys.simulation.readouts import with_coordinates
-from diffphys.simulation.relations import check_names, gear_entries, joint_entries, touching_pairs
+from diffphys.simulation.relations import check_names, gear_entries, joint_entries, touching_parts
 from diffphys.simulation.settings import Settings
-from diffphys.simulation.stability import check_stable, penalty_defaults
+from diffphys.simulation.stability import check_integrator, check_stable, contact_defaults
 from diffphys.simulation.state import Params, State, state_layout
 from diffphys.simulation.topology import MOTION_FIELDS, BodyEntry, Link, Topology
 
@@ -31,10 +32,10 @@ def build(*parts: Part | Iterable[Any], **settings: Any) -> tuple[State, Params]
 
     Args:
         parts: bodies, planes, springs, joints and so on, or lists of them.
-        settings: `dt` (1/240 s), `substeps` (4), `gravity` ((0, 0, -9.81) m/s^2), `contact`
-            ("impulse" or "penalty"), `sweeps` (3, or 12 if one dynamic body can push another),
-            `restitution_threshold` (0.05 m/s), and for penalty contact `contact_stiffness` (N/m)
-            and `contact_damping` (N s/m).
+        settings: `dt` (1/240 s), `substeps` (4), `gravity` ((0, 0, -9.81) m/s^2), `integrator`
+            ("verlet"), `contact` ("impulse", "penalty" or "barrier"), `sweeps`, `contact_budget`,
+            `restitution_threshold` (0.05 m/s), `contact_stiffness` (N/m), `contact_damping`
+            (N s/m) and `contact_margin` (m). Those with no default here are chosen for the scene.
     """
     scene = Settings(**settings).checked()
     checked = [part.checked() for part in _flatten(parts)]
@@ -45,8 +46,9 @@ def build(*parts: Part | Iterable[Any], **settings: Any) -> tuple[State, Params]
     complete = [_completed(part, bodies, scene) for part in checked]
 
     params = _params(scene, complete)
-    if scene.contact == "penalty":
-        params = _params(penalty_defaults(params, scene), complete)
+    check_integrator(params._static)
+    if scene.contact != "impulse":
+        params = _params(contact_defaults(params, scene), complete)
     state = _state(params._static, list(bodies.values()))
     check_stable(params)
     jax.eval_shape(user_forces, state, params)
@@ -69,15 +71,18 @@ def _flatten(parts: Iterable[Any]) -> Iterator[Part]:
 
 def _completed(part: Part, bodies: dict[str, Body], scene: Settings) -> Part:
     """The part, with those defaults filled in that depend on its other fields or on the scene."""
-    if isinstance(part, Body) and part.mass is None and part.density is None:
-        return replace(part, density=WATER)
+    if isinstance(part, Body):
+        with located(part.label):
+            shape = part.shape and part.shape._mended(part.motion == "dynamic")
+        density = WATER if part.mass is None and part.density is None else part.density
+        return replace(part, shape=shape, density=density)
     if isinstance(part, Spring):
         return with_rest_length(part, bodies)
     if isinstance(part, Joint):
         return with_frames(part.completed(), bodies)
-    soft = isinstance(part, Pair) and (part.stiffness is not None or part.damping is not None)
-    if soft and scene.contact != "penalty":
-        raise DiffphysError(f'{part.label}: stiffness and damping need contact="penalty".')
+    if isinstance(part, Pair):
+        with located(part.label):
+            scene.check_used(part)
     return part
 
 
@@ -114,11 +119,13 @@ def _optional_numbers(part: Record) -> list[str]:
 
 def _params(scene: Settings, parts: list[Any]) -> Params:
     entries = list(_parameters(scene, parts))
-    tables, arrays = tabulate({name: np.asarray(value, float) for name, _, value in entries})
+    values = {name: np.asarray(value, float) for name, _, value in entries}
+    (tables, arrays), touching = tabulate(values), touching_parts(parts)
     bundles = tuple(bundle for part in parts if isinstance(part, Law) for bundle in part.bundles())
     topology = Topology(
         dt=float(scene.dt),
         substeps=scene.substeps,
+        integrator=scene.integrator,
         contact=scene.contact,
         sweeps=scene.sweeps,
         restitution_threshold=float(scene.restitution_threshold),
@@ -129,7 +136,7 @@ def _params(scene: Settings, parts: list[Any]) -> Params:
         ),
         planes=tuple(part.name for part in parts if isinstance(part, Plane)),
         springs=tuple(Link(p.name, p.a, p.b) for p in parts if isinstance(p, Spring)),
-        pairs=tuple(touching_pairs(parts)),
+        touching=replace(touching, budget=choose_budget(touching, scene.contact_budget, values)),
         forces=tuple((p.name, p.function) for p in parts if isinstance(p, Force)),
         joints=tuple(joint_entries(parts)),
         gears=tuple(gear_entries(parts)),

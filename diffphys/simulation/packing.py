@@ -4,10 +4,10 @@ from typing import Any
 
 from diffphys.core.vectors import Quat, Vec3
 from diffphys.dynamics.bodies import Bodies, Motion, Spatial
-from diffphys.dynamics.contact.points import Memory
+from diffphys.simulation.contact.storage import pack_contact, unpack_contact
 from diffphys.simulation.joints import storage
 from diffphys.simulation.model import Model
-from diffphys.simulation.state import CONTACT_MEMORY, State
+from diffphys.simulation.state import State
 
 
 def unpack_motion(state: State, bodies: Bodies) -> Motion:
@@ -37,7 +37,7 @@ def unpack_memories(model: Model, state: State) -> list[Any]:
     """The memory of each system: of contact, and then of joints, if the scene has them."""
     memories: list[Any] = []
     if model.contact:
-        memories.append(Memory(*(Vec3(state._tables[key]) for key in CONTACT_MEMORY)))
+        memories.append(unpack_contact(state))
     if structure := model.topology.structure:
         memories.append(storage.unpack_joints(structure, state))
     return memories
@@ -45,8 +45,7 @@ def unpack_memories(model: Model, state: State) -> list[Any]:
 
 def pack_memories(model: Model, state: State, memories: list[Any]) -> State:
     if model.contact:
-        parts = zip(CONTACT_MEMORY, memories[0], strict=True)
-        state = state._with({key: part.array for key, part in parts})
+        state = state._with(pack_contact(state, memories[0]))
     if structure := model.topology.structure:
         state = state._with(storage.pack_joints(structure, state, memories[-1]))
     return state

@@ -13,6 +13,7 @@ from diffphys.core.named import pick, split_name
 from diffphys.core.vectors import Tree
 from diffphys.dynamics.bodies import Motion, angular_momentum, from_center, kinetic_energy
 from diffphys.dynamics.springs import Stretch, stretch
+from diffphys.simulation.contact.readouts import Listed, contact_load, of_scene
 from diffphys.simulation.joints.storage import unpack_coordinates
 from diffphys.simulation.model import Model, derive
 from diffphys.simulation.packing import measured, unpack_motion
@@ -53,7 +54,9 @@ OF_BODIES: dict[str, Readout] = {
     "kinetic_energy": lambda model, motion, _: kinetic_energy(model.bodies, motion),
     "momentum": lambda model, motion, _: (motion.velocity.linear * model.bodies.mass).array,
     "angular_momentum": lambda model, motion, _: angular_momentum(model.bodies, motion).array,
+    "contact_torque": lambda *seen: contact_load(*seen).angular.array,
 }
+OF_PARTS: dict[str, Readout] = {"contact_force": lambda *seen: contact_load(*seen).linear.array}
 OF_SPRINGS: dict[str, Readout] = {
     "length": lambda model, motion, _: _stretch(model, motion).length,
     "tension": lambda model, motion, _: _stretch(model, motion).tension,
@@ -83,10 +86,15 @@ def readouts(topology: Topology) -> dict[str, tuple[Readout, int]]:
     """Each derived value, with the function that gives it and its row in the result."""
     tables: Any = (
         (topology.bodies, OF_BODIES),
+        (topology.touching.parts, OF_PARTS),
         (topology.springs, OF_SPRINGS),
         (topology.joints, OF_JOINTS),
     )
-    return {"energy": (_energy, 0)} | {
+    lists = Listed._fields if topology.touching.slots else ()
+    of_all = {"energy": (_energy, 0)} | {
+        f"contact_{field}": (of_scene(field), 0) for field in lists
+    }
+    return of_all | {
         f"{part.name}.{field}": (readout, row)
         for parts, table in tables
         for row, part in enumerate(parts)

@@ -1,17 +1,13 @@
 """How the parts of a scene refer to one another: their names, their ends, and which can touch."""
 
 from collections.abc import Iterator
-from itertools import combinations
 from typing import Any
 
-from diffphys.collision.pairs import ROUTINES
 from diffphys.core.errors import DiffphysError, suggestion
 from diffphys.dynamics.joints.parts import Constraint, Gear, Hinge, Joint, Slider
 from diffphys.dynamics.parts import WORLD, Body, Connection, Pair, Plane, Spring
+from diffphys.simulation.contact.structure import Group, Owned, Touching
 from diffphys.simulation.joints.structure import JointEntry
-from diffphys.simulation.topology import Link
-
-MOST_PAIRS = 20_000
 
 
 def check_names(parts: list[Any]) -> None:
@@ -36,34 +32,38 @@ def check_names(parts: list[Any]) -> None:
             _check_ends(part, geared, "a hinge or a slider")
 
 
-def touching_pairs(parts: list[Any]) -> Iterator[Link]:
-    """Every two shapes that can touch, each pair in the order that its routine takes."""
-    kinds = {p.name: p.shape.kind for p in parts if isinstance(p, Body) and p.shape}
-    kinds |= {p.name: p.kind for p in parts if isinstance(p, Plane)}
-    dynamic = {
-        p.name for p in parts if isinstance(p, Body) and p.motion == "dynamic"
-    } & kinds.keys()
-    count = len(dynamic) * (2 * len(kinds) - len(dynamic) - 1) // 2
-    if count > MOST_PAIRS:
-        raise DiffphysError(
-            f"The scene has {count} pairs of shapes, and at most {MOST_PAIRS} can be tested. Use "
-            "fewer bodies, or put independent ones in separate worlds with rollout_batch."
-        )
+def touching_parts(parts: list[Any]) -> Touching:
+    """Without a budget."""
+    bodies = [part for part in parts if isinstance(part, Body)]
+    solid: list[Body | Plane] = [*bodies, *(part for part in parts if isinstance(part, Plane))]
+    rows = {part.name: row for row, part in enumerate(solid)}
 
-    overrides: dict[frozenset[str], Pair] = {}
+    def ends(part: Joint | Pair) -> tuple[int, int]:
+        return min(rows[part.a], rows[part.b]), max(rows[part.a], rows[part.b])
+
+    pairs: dict[tuple[int, int], Pair] = {}
     for pair in (part for part in parts if isinstance(part, Pair)):
-        if overrides.setdefault(frozenset((pair.a, pair.b)), pair) is not pair:
+        if pairs.setdefault(ends(pair), pair) is not pair:
             raise DiffphysError(
                 f'{pair.label}: "{pair.a}" and "{pair.b}" have two pairs. Keep one.'
             )
-    jointed = {frozenset((p.a, p.b)) for p in parts if isinstance(p, Joint) and not p.collide}
-    for a, b in combinations(kinds, 2):
-        override = overrides.get(frozenset((a, b)))
-        if dynamic & {a, b} and (
-            override.enabled if override else frozenset((a, b)) not in jointed
-        ):
-            ends = (a, b) if (kinds[a], kinds[b]) in ROUTINES else (b, a)
-            yield Link(override.name if override else None, *ends)
+    joints = [p for p in parts if isinstance(p, Joint) and WORLD not in (p.a, p.b)]
+    apart = {ends(joint) for joint in joints if not joint.collide} - pairs.keys()
+    return Touching(
+        parts=tuple(
+            Group(p.name, isinstance(p, Body) and p.motion == "dynamic", p.group, p.mask)
+            for p in solid
+        ),
+        bodies=len(bodies),
+        forms=tuple(
+            Owned(row, form)
+            for row, body in enumerate(bodies)
+            for form in (body.shape._forms(body.name) if body.shape else ())
+        ),
+        excluded=tuple(sorted(apart | {key for key, pair in pairs.items() if not pair.enabled})),
+        overrides=tuple((str(pair.name), *key) for key, pair in pairs.items() if pair.enabled),
+        budget=None,
+    )
 
 
 def joint_entries(parts: list[Any]) -> Iterator[JointEntry]:

@@ -14,6 +14,7 @@ from diffphys.core.kernels import recomputed
 from diffphys.core.named import split_name
 from diffphys.core.records import Count
 from diffphys.simulation.batch import as_vary, varied
+from diffphys.simulation.contact.overflow import reported
 from diffphys.simulation.controls import Control, added, as_arrays, whole_controls
 from diffphys.simulation.devices import map_worlds
 from diffphys.simulation.functions import user_controls
@@ -120,9 +121,11 @@ def _start(
         batched=batched,
         policy=(structure, fixed),
     )
-    return _run(
+    path = _run(
         plan, state, params, as_vary(params, vary), as_arrays(controls, "controls"), weights
     )
+    reported(path.final, params)
+    return path
 
 
 @partial(jax.jit, static_argnums=0)

@@ -5,7 +5,11 @@ from typing import Any
 
 from diffphys.core.errors import DiffphysError
 from diffphys.core.records import Choice, Count, Numbers, Record, ruled, vector
+from diffphys.dynamics.integrators import INTEGRATORS
 from diffphys.dynamics.parts import DAMPING, STIFFNESS
+
+NEEDS = {"stiffness": ("penalty", "barrier"), "damping": ("penalty",), "margin": ("barrier",)}
+"""The contact models that have a use for each value."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,13 +20,22 @@ class Settings(Record):
     dt: float = ruled(Numbers("s", positive=True), 1 / 240)
     substeps: int = ruled(Count(), 4)
     gravity: Any = ruled(vector("m/s^2"), (0.0, 0.0, -9.81))
-    contact: str = ruled(Choice(("impulse", "penalty")), "impulse")
+    integrator: str = ruled(Choice(INTEGRATORS), "verlet")
+    contact: str = ruled(Choice(("impulse", "penalty", "barrier")), "impulse")
+    contact_budget: int | None = ruled(Count(high=10**7), None)
     sweeps: int | None = ruled(Count(), None)
     restitution_threshold: float = ruled(Numbers("m/s", positive=True), 0.05)
     contact_stiffness: float | None = ruled(STIFFNESS, None)
     contact_damping: float | None = ruled(DAMPING, None)
+    contact_margin: float | None = ruled(Numbers("m", positive=True), None)
 
     def _check_together(self) -> None:
-        for name in ("contact_stiffness", "contact_damping"):
-            if self.contact != "penalty" and getattr(self, name) is not None:
-                raise DiffphysError(f'{name} would do nothing. Set contact="penalty" to use it.')
+        self.check_used(self, "contact_")
+
+    def check_used(self, record: Record, prefix: str = "") -> None:
+        """Raise an error if the record has a value that this contact model would ignore."""
+        for field, models in NEEDS.items():
+            if self.contact not in models and getattr(record, prefix + field, None) is not None:
+                raise DiffphysError(
+                    f'{prefix}{field} would do nothing. Set contact="{models[0]}" to use it.'
+                )

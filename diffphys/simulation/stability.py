@@ -1,4 +1,4 @@
-"""Springs and penalty contacts are explicit, so they must be soft enough for the substep."""
+"""What an integrator can take: its kinds of part, and how stiff they can be at its substep."""
 
 import math
 from collections.abc import Iterator
@@ -6,14 +6,19 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from diffphys.collision.pairs import ROUTINES
+from diffphys.collision.pairs import ROUTINES, routine_for
 from diffphys.core.errors import DiffphysError
+from diffphys.core.indexing import scatter_min
+from diffphys.core.vectors import Mat3
 from diffphys.dynamics.bodies import with_world
-from diffphys.simulation.model import derive, derive_solids, pair_sources
+from diffphys.simulation.contact.shapes import derive_scenery
+from diffphys.simulation.model import derive
 from diffphys.simulation.settings import Settings
 from diffphys.simulation.state import Params
+from diffphys.simulation.topology import Topology
 from diffphys.simulation.worlds import lifted, worlds_last
 
 CONTACT_LIMIT = 1.0
@@ -24,6 +29,9 @@ DEFAULT_PHASE = 0.3
 """Frequency times h of the liveliest contact, when no stiffness is given."""
 DEFAULT_DAMPING_RATIO = 0.04
 """Low, because damping makes gradients ripple."""
+DEFAULT_MARGIN = 1e-3
+MOST_IMPLICIT = 100
+"""Bodies, as implicit Euler solves a dense system."""
 
 
 class Mobility(NamedTuple):
@@ -37,12 +45,34 @@ class Mobility(NamedTuple):
     half: Any
 
 
-def penalty_defaults(params: Params, scene: Settings) -> Settings:
+def check_integrator(topology: Topology) -> None:
+    name, fix = topology.integrator, 'or leave integrator as "verlet"'
+    solved = topology.touching.pairs and topology.contact != "penalty"
+    if name != "verlet" and (topology.joints or solved):
+        what = (
+            "joints and constraints act" if topology.joints else f"{topology.contact} contact acts"
+        )
+        other = "Use springs" if topology.joints else 'Set contact="penalty"'
+        raise DiffphysError(
+            f'integrator="{name}" sums forces, but {what} by impulses that are solved for within '
+            f"Verlet's substep. {other}, {fix}."
+        )
+    if name == "implicit_euler" and len(topology.bodies) > MOST_IMPLICIT:
+        raise DiffphysError(
+            f'integrator="{name}" takes at most {MOST_IMPLICIT} bodies, and the scene has '
+            f"{len(topology.bodies)}. Use fewer, {fix}."
+        )
+
+
+def contact_defaults(params: Params, scene: Settings) -> Settings:
     """The settings, with a stiffness and a damping that suit the lightest contact if not given."""
-    inverse_mass = max(_contact_inverse_masses(params), default=1.0)
+    inverse_mass = max(_contact_inverse_masses(params).values(), default=1.0)
     stiffness, damping = scene.contact_stiffness, scene.contact_damping
     if stiffness is None:
         stiffness = (DEFAULT_PHASE / params._static.h) ** 2 / inverse_mass
+    if scene.contact == "barrier":
+        margin = scene.contact_margin or DEFAULT_MARGIN
+        return replace(scene, contact_stiffness=stiffness, contact_margin=margin)
     if damping is None:
         damping = 2 * DEFAULT_DAMPING_RATIO * math.sqrt(stiffness / inverse_mass)
     return replace(scene, contact_stiffness=stiffness, contact_damping=damping)
@@ -51,12 +81,15 @@ def penalty_defaults(params: Params, scene: Settings) -> Settings:
 def check_stable(params: Params) -> None:
     """Raise an error if a spring or a penalty contact is too stiff, or too damped, for the step."""
     topology = params._static
+    if topology.integrator == "implicit_euler":
+        return
     if topology.contact == "penalty":
-        masses = list(_contact_inverse_masses(params))
-        for field in ("stiffness", "damping"):
-            sources = pair_sources(topology, field)
-            for pair, inverse_mass, (name,) in zip(topology.pairs, masses, sources, strict=True):
-                where = f'the contact of "{pair.a}" and "{pair.b}"'
+        overrides = {(a, b): name for name, a, b in topology.touching.overrides}
+        for (a, b), inverse_mass in _contact_inverse_masses(params).items():
+            where = f'the contact of "{params.parts[a]}" and "{params.parts[b]}"'
+            for field in ("stiffness", "damping"):
+                own = f"{overrides.get((a, b))}.{field}"
+                name = own if (a, b) in overrides and own in params else f"contact_{field}"
                 _check(params, name, where, inverse_mass, CONTACT_LIMIT)
     for spring, inverse_mass in zip(topology.springs, _spring_inverse_masses(params), strict=True):
         for field in ("stiffness", "damping"):
@@ -81,19 +114,32 @@ def _given(params: Params, name: str) -> np.ndarray:
     return np.asarray(params._tables[table.key])[index]
 
 
-def _contact_inverse_masses(params: Params) -> Iterator[float]:
-    """For each pair, an estimate of 1 / mass in its fastest mode, with all its points touching."""
-    topology, mobility = params._static, Mobility(*map(np.asarray, _mobility(params)))
-    kinds = {body.name: str(body.shape) for body in topology.bodies}
+def _contact_inverse_masses(params: Params) -> dict[tuple[int, int], float]:
+    """For pairs of parts, an estimate of 1 / mass in the fastest mode, with all points touching.
 
-    def side(name: str) -> float:
-        linear, angular, center, half = (field[topology.index.get(name, -1)] for field in mobility)
-        reach = half + np.abs(center)
-        levers = np.maximum(np.roll(reach, 1), np.roll(reach, 2))
-        return max(linear, *(levers**2 * np.diag(angular)))
+    With a broad phase, they are the pairs of the liveliest body, and those of a `Pair`.
+    """
+    touching, mobility = params._static.touching, Mobility(*map(np.asarray, _mobility(params)))
+    reach = mobility.half + np.abs(mobility.center_of_mass)
+    levers = np.maximum(np.roll(reach, 1, 1), np.roll(reach, 2, 1))
+    turning = (levers**2 * np.diagonal(mobility.angular, axis1=1, axis2=2)).max(1)
+    each = np.maximum(mobility.linear, turning)[
+        np.arange(len(touching.parts)).clip(0, touching.bodies)
+    ]
 
-    for _, a, b in topology.pairs:
-        yield ROUTINES[kinds[a], kinds.get(b, "plane")].points * float(side(a) + side(b))
+    points: dict[tuple[int, int], int] = {}
+    if touching.budget:
+        shaped = np.unique(touching.rules.parts)
+        second, first = shaped[np.argsort(each[shaped])[-2:]].tolist()
+        pairs = [(min(first, second), max(first, second)), *(o[1:] for o in touching.overrides)]
+        points = dict.fromkeys(pairs, 4)
+    else:
+        kinds = [form.kind for _, form in touching.pieces] + ["plane"] * len(params._static.planes)
+        for a, b in touching.pairs:
+            low, high = sorted(touching.rules.parts[[a, b]].tolist())
+            own = ROUTINES[routine_for(kinds[a], kinds[b])[0]].points
+            points[low, high] = points.get((low, high), 0) + own
+    return {(a, b): count * float(each[a] + each[b]) for (a, b), count in points.items()}
 
 
 def _spring_inverse_masses(params: Params) -> Iterator[float]:
@@ -114,11 +160,16 @@ def _spring_inverse_masses(params: Params) -> Iterator[float]:
 def _mobility(params: Params) -> Mobility:
     params = worlds_last(lifted(params))
     bodies = derive(params).bodies
-    half = derive_solids(params).half
+    scenery, half = derive_scenery(params), jnp.zeros((len(bodies.mass), 3, 1))
+    if pieces := scenery.pieces:
+        corner = (
+            jnp.abs(pieces.center.array) + Mat3(jnp.abs(pieces.axes.array)).apply(pieces.half).array
+        )
+        half = -scatter_min(-corner, scenery.owners, len(half), 0.0)
     fields = (
         bodies.inverse_mass,
         bodies.inverse_inertia.array,
-        (bodies.center_of_mass or half * 0.0).array,
-        half.array,
+        bodies.center_of_mass.array if bodies.center_of_mass else 0 * half,
+        half,
     )
     return Mobility(*(field[..., 0] for field in with_world(fields)))

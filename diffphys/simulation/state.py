@@ -11,14 +11,15 @@ from jax import Array
 
 from diffphys.core.errors import DiffphysError
 from diffphys.core.named import Layout, Named, Table, split_name
-from diffphys.dynamics.contact.points import Memory
+from diffphys.simulation.contact.storage import MEMORY as CONTACT_MEMORY
+from diffphys.simulation.contact.storage import contact_tables
 from diffphys.simulation.joints.storage import MEMORY as JOINT_MEMORY
 from diffphys.simulation.joints.storage import joint_tables
 from diffphys.simulation.joints.structure import POSITIONS, RATES
-from diffphys.simulation.topology import MOTION_FIELDS, Topology
+from diffphys.simulation.topology import FLAGS, MOTION_FIELDS, Topology
 
-FLAGS = ("diverged", "overflow")
-CONTACT_MEMORY = tuple(f"contact_{field}" for field in Memory._fields)
+HISTORY = ("last_rates", "last_known")
+"""The tables of the Adams-Bashforth integrator."""
 ROLLOVER = 2.0**22
 """The step count at which it is folded into the start time, well before float32 stops counting."""
 
@@ -90,6 +91,11 @@ class Params(Named):
         """The length of one step, in s."""
         return self._static.dt
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The bodies and then the planes, in the order in which hits and contacts number them."""
+        return tuple(part.name for part in self._static.touching.parts)
+
 
 @lru_cache(maxsize=64)
 def state_layout(topology: Topology) -> StateLayout:
@@ -99,9 +105,9 @@ def state_layout(topology: Topology) -> StateLayout:
         for field, size in MOTION_FIELDS.items()
     ]
     tables += [Table("time", (1,), ("time",)), Table("steps", (1,)), Table("flags", (2,), FLAGS)]
-    tables += [Table("residue", (count, 3))]
-    if topology.slots:
-        tables += [Table(key, (*topology.slots.shape, 3)) for key in CONTACT_MEMORY]
+    tables += [Table("residue", (count, 3)), *contact_tables(topology)]
+    if topology.integrator == "adams_bashforth":
+        tables += [Table(HISTORY[0], (4, count, 3)), Table(HISTORY[1], (1,))]
     if topology.structure:
         tables += joint_tables(topology.structure)
     return StateLayout(tuple(tables), dt=topology.dt)
@@ -129,5 +135,5 @@ def later(state: State, steps: Any) -> State:
 
 def cleared(state: State) -> State:
     """The state without solver memory or flags."""
-    keys = {"residue", "flags", *CONTACT_MEMORY, *JOINT_MEMORY} & state._tables.keys()
+    keys = {"residue", "flags", *HISTORY, *CONTACT_MEMORY, *JOINT_MEMORY} & state._tables.keys()
     return state._with({key: jnp.zeros_like(state._tables[key]) for key in keys})

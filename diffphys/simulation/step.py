@@ -15,12 +15,15 @@ from diffphys.dynamics.bodies import Motion, Spatial, drift, kick
 from diffphys.dynamics.joints.system import Joints
 from diffphys.dynamics.system import System, Touch, run_pass
 from diffphys.simulation import packing
+from diffphys.simulation.classic import integrate
+from diffphys.simulation.contact.overflow import reported
 from diffphys.simulation.controls import Control, as_arrays, whole_controls, with_velocities
 from diffphys.simulation.functions import user_constraints
 from diffphys.simulation.joints.derive import steered
 from diffphys.simulation.loads import accelerate
 from diffphys.simulation.model import Model, derive
-from diffphys.simulation.state import FLAGS, Params, State, check_together, later
+from diffphys.simulation.state import Params, State, check_together, later
+from diffphys.simulation.topology import FLAGS
 from diffphys.simulation.worlds import (
     count_worlds,
     each_world,
@@ -42,7 +45,7 @@ def step(state: State, params: Params, control: Mapping[str, Any] | None = None)
     Any of the three may be a batch.
     """
     check_together(state, params)
-    return _step(state, params, as_arrays(control, "control"))
+    return reported(_step(state, params, as_arrays(control, "control")), params)
 
 
 @jax.jit
@@ -70,14 +73,21 @@ class Passing(NamedTuple):
 
 
 def advance(model: Model, state: State, control: Control) -> State:
-    """One step, with worlds last.
+    """One step, with worlds last."""
+    motion = packing.unpack_motion(_driven(model, state, control), model.bodies)
+    substeps = _verlet if model.topology.integrator == "verlet" else integrate
+    moved = substeps(model, state, control, motion)
+    return later(_unless_diverged(state, _released(model, state, moved)), 1.0)
+
+
+def _verlet(model: Model, state: State, control: Control, motion: Motion) -> State:
+    """The state with the motion and the memory that it has a step after `motion`.
 
     A step visits one more pose than it has substeps. At each it ends one substep and begins the
     next, so that both share the work of finding contacts, and the program holds one copy of it.
     The substeps before the first pose and after the last have no length.
     """
     substeps = model.topology.substeps
-    motion = packing.unpack_motion(_driven(model, state, control), model.bodies)
 
     @recomputed
     def visit(arriving: Passing, pose: Array) -> tuple[Passing, None]:
@@ -91,8 +101,7 @@ def advance(model: Model, state: State, control: Control) -> State:
     start = Passing(motion, memories, motion.velocity, jnp.zeros_like(motion.position.x))
     end, _ = jax.lax.scan(visit, start, jnp.arange(substeps + 1, dtype=start.left.dtype))
     moved = packing.pack_motion(state, model.bodies, end.motion)
-    moved = packing.pack_memories(model, moved, end.memories)
-    return later(_unless_diverged(state, _released(model, state, moved)), 1.0)
+    return packing.pack_memories(model, moved, end.memories)
 
 
 class Stages(NamedTuple):
@@ -113,6 +122,9 @@ class Stages(NamedTuple):
         passes = [s.position_pass(motion, touch, left) for s, touch in self._with(touches)]
         motion, touches = run_pass(passes, motion, touches)
         memories, gained = [touch.memory for touch in touches], motion.velocity.plus(before, -1.0)
+        for system, touch in self._with(touches):
+            share = system.drift_share(motion, touch, left)
+            span = span if share is None else span * share
         return Passing(drift(model.bodies, motion, span), memories, gained, left)
 
     def end_substep(self, arriving: Passing) -> tuple[Motion, list[Touch]]:
@@ -131,7 +143,7 @@ class Stages(NamedTuple):
 
 def _systems(model: Model, control: Control, now: State) -> list[System]:
     """Contact, and then joints, which so have the last word in each pass."""
-    systems = [model.contact] if model.contact else []
+    systems: list[System] = [model.contact] if model.contact else []
     if model.joints is None or model.topology.structure is None:
         return systems
 

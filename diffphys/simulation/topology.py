@@ -9,13 +9,15 @@ import numpy as np
 
 from diffphys.core.named import Layout
 from diffphys.core.records import Numbers
-from diffphys.dynamics.contact.slots import Side, Slots, assign_slots
 from diffphys.dynamics.parts import WORLD
+from diffphys.simulation.contact.structure import Touching
 from diffphys.simulation.joints.structure import JointEntry, Structure
 
 MOTION_FIELDS = {"position": 3, "orientation": 4, "velocity": 3, "angular_velocity": 3}
 """The fields of a body that are state, and their sizes. All its other numbers are parameters."""
 CONTROLS = {"dynamic": ("force", "torque"), "kinematic": ("velocity", "angular_velocity")}
+FLAGS = ("diverged", "overflow")
+TWISTS = ("rolling_friction", "spinning_friction")
 
 
 class BodyEntry(NamedTuple):
@@ -25,9 +27,7 @@ class BodyEntry(NamedTuple):
 
 
 class Link(NamedTuple):
-    """A spring, or a pair that can touch. A pair has a name only if a `Pair` overrides it."""
-
-    name: str | None
+    name: str
     a: str
     b: str
 
@@ -36,13 +36,14 @@ class Link(NamedTuple):
 class Topology:
     dt: float
     substeps: int
+    integrator: str
     contact: str
     sweeps: int | None
     restitution_threshold: float
     bodies: tuple[BodyEntry, ...]
     planes: tuple[str, ...]
     springs: tuple[Link, ...]
-    pairs: tuple[Link, ...]
+    touching: Touching
     forces: tuple[tuple[str, Callable[..., Mapping[str, Any]]], ...]
     joints: tuple[JointEntry, ...]
     gears: tuple[tuple[str, int, int], ...]
@@ -57,7 +58,7 @@ class Topology:
         return self._hash
 
     def __repr__(self) -> str:
-        return f"Topology({len(self.bodies)} bodies, {len(self.pairs)} pairs, {self._hash:x})"
+        return f"Topology({len(self.bodies)} bodies, {len(self.joints)} joints, {self._hash:x})"
 
     @cached_property
     def _hash(self) -> int:
@@ -73,9 +74,10 @@ class Topology:
         return {body.name: row for row, body in enumerate(self.bodies)} | {WORLD: -1}
 
     @cached_property
-    def shaped(self) -> np.ndarray:
-        """The body that owns each shape."""
-        return np.flatnonzero([body.shape is not None for body in self.bodies])
+    def twists(self) -> bool:
+        """Whether any contact has rolling or spinning friction."""
+        names = [part[0] for part in (*self.touching.parts, *self.touching.overrides)]
+        return any(f"{name}.{field}" in self.layout.places for name in names for field in TWISTS)
 
     @cached_property
     def spring_ends(self) -> np.ndarray:
@@ -108,16 +110,6 @@ class Topology:
             for body in self.bodies
             for field in CONTROLS.get(body.motion, ())
         }
-
-    @cached_property
-    def slots(self) -> Slots | None:
-        sides = {name: Side("plane", row, -1, False) for row, name in enumerate(self.planes)}
-        for shape, row in enumerate(self.shaped.tolist()):
-            name, kind, motion = self.bodies[row]
-            sides[name] = Side(str(kind), shape, row, motion == "dynamic")
-        return (
-            assign_slots([(sides[a], sides[b]) for _, a, b in self.pairs]) if self.pairs else None
-        )
 
     def moves(self, *motions: str) -> np.ndarray:
         """For each body, whether its `motion` is one of these."""

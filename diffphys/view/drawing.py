@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffphys.core.errors import DiffphysError, suggestion
-from diffphys.geometry.shapes import SHAPES
+from diffphys.geometry.compound import SHAPES
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.topology import BodyEntry
 from diffphys.view import marks

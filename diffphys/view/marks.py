@@ -8,10 +8,8 @@ import numpy as np
 from jax import Array
 
 from diffphys.core.turns import as_rotation
-from diffphys.dynamics.contact.impulse import ImpulseContact
-from diffphys.dynamics.contact.penalty import PenaltyContact
-from diffphys.dynamics.contact.points import find_points
 from diffphys.dynamics.joints.parts import DistanceJoint
+from diffphys.simulation.contact.readouts import listed
 from diffphys.simulation.model import Model
 from diffphys.simulation.packing import unpack_motion
 from diffphys.simulation.readouts import in_each_world
@@ -81,7 +79,7 @@ def trace(poses: Poses, body: int, colour: Colour) -> Lines:
 
 def contacts(poses: Poses, state: State, size: float) -> list[Lines]:
     """A cross at each point that touches, and its normal."""
-    if poses.params._static.slots is None:
+    if not poses.params._static.touching.slots:
         return []
     frames = dict(zip(POSE, poses[1:3], strict=True))
     gap, point, normal = jax.device_get(_contact_points(state, poses.params, frames))
@@ -98,13 +96,8 @@ def contacts(poses: Poses, state: State, size: float) -> list[Lines]:
 @jax.jit
 def _contact_points(state: State, params: Params, frames: dict[str, Array]) -> tuple[Array, ...]:
     def find(model: Model, state: State) -> tuple[Array, ...]:
-        assert isinstance(model.contact, ImpulseContact | PenaltyContact)
-        surfaces, motion = model.contact.surfaces, unpack_motion(state, model.bodies)
-        gap, normal, (arm, *_) = find_points(surfaces, model.bodies, motion)
-        offset = motion.offset(model.bodies)
-        center = (motion.position + offset if offset else motion.position).array
-        point = center[surfaces.slots.sides[0], None] + arm.array
-        return gap.reshape(-1, 1), *(v.reshape(-1, 3, 1) for v in (point, normal.array + 0 * point))
+        found = listed(model, unpack_motion(state, model.bodies), state)
+        return found.gaps, found.points.array, found.normals.array
 
     return jax.lax.map(lambda pose: in_each_world(find, params, state._with(pose)), frames)
 

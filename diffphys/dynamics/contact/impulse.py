@@ -1,21 +1,25 @@
 """Impulse contact: impacts, and two warm-started passes for contacts that last."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
+from diffphys.collision.manifold import FAR
+from diffphys.core import guarded
+from diffphys.core.indexing import Index
 from diffphys.core.kernels import product
-from diffphys.core.vectors import Vec3, select
-from diffphys.dynamics.bodies import Bodies, Motion, Spatial, on_sides
+from diffphys.core.vectors import select
+from diffphys.dynamics.bodies import Motion, Spatial, fastest_speed
 from diffphys.dynamics.contact import solver
-from diffphys.dynamics.contact.points import Memory, Surfaces, closing_speed, find_points, hand_over
-from diffphys.dynamics.contact.solver import Contacts, Problem, Solution, Touch
+from diffphys.dynamics.contact.model import SolvedContact, at_slots, skin
+from diffphys.dynamics.contact.points import closing_speed, find_points, hand_over
+from diffphys.dynamics.contact.rows import Touch, prepare
+from diffphys.dynamics.contact.slots import Along
+from diffphys.dynamics.contact.solver import Problem, Solution
 from diffphys.dynamics.impacts import Blow, Gaps, Rigid
 from diffphys.dynamics.system import Block, Pass
 
@@ -34,85 +38,85 @@ class Struck(NamedTuple):
 
     solution: Solution
     """Its impulses are those of the present phase."""
-    compression: Vec3
+    compression: Along
     """Zero until the expansion."""
 
 
 @dataclass(frozen=True)
-class ImpulseContact(Rigid):
-    surfaces: Surfaces
-    bodies: Bodies
-    friction: Array
-    restitution: Array
+class ImpulseContact(SolvedContact, Rigid):
     threshold: float
-    h: float
-    sweeps: int
-    alone: bool
-    """False if joints take a turn after each sweep."""
 
-    @property
-    def sides(self) -> tuple[np.ndarray, ...]:
-        return self.surfaces.slots.sides
-
-    def touch(self, motion: Motion, memory: Memory) -> Touch:
-        return solver.touch(self.surfaces, self.bodies, motion, memory)
+    def sides(self, touch: Touch) -> tuple[Index, ...]:
+        return touch.slots.sides
 
     def position_pass(self, motion: Motion, touch: Touch, left: Array) -> Pass:
-        (contacts, memory), left = touch, self._at_slots(left)
-        gap = contacts.points.gap
+        gap, left = touch.contacts.points.gap, at_slots(touch.slots, left)
         # A point farther off is left alone, so that a coming impact is not robbed of its bounce.
-        active = (memory.loaded | (gap < self.threshold * self.h)) & (left > 0)
+        active = (touch.memory.loaded | (gap < self.threshold * self.h)) & (left > 0)
         allowed = jnp.where(gap > 0, gap, PUSH_OUT * gap) / self.h
-        guess = memory.total * (left * active / 2)
-
-        def remember(impulse: Vec3) -> Memory:
-            return memory._replace(early=select(left > 0, impulse, memory.early))
-
-        return self._pass(motion, contacts, active, guess, guess, allowed, remember)
+        problem = Problem(solver.along_normal(allowed, touch.memory.total), active)
+        soft = partial(solver.solve, softness=SOFTNESS)
+        return self._position_pass(motion, touch, left, problem, soft)
 
     def velocity_pass(self, motion: Motion, touch: Touch, left: Array) -> Pass:
-        """Solve for the impulse of the whole substep, so that push-out leaves no speed behind."""
-        (contacts, memory), left = touch, self._at_slots(left)
-        active = memory.loaded & (left > 0)
-        guess = memory.total * (left * active)
+        left = at_slots(touch.slots, left)
+        still: Any = None
+        problem = Problem(still, touch.memory.loaded & (left > 0))
+        return self._velocity_pass(motion, touch, left, problem, solver.solve)
 
-        def remember(impulse: Vec3) -> Memory:  # a short substep's is topped up to a whole one's
-            return memory._replace(total=impulse + memory.total * (1 - left))
+    def drift_share(self, motion: Motion, touch: Touch, left: Array) -> Array | None:
+        """A body that has bounced stops short of passing through the next shape in its way.
 
-        return self._pass(motion, contacts, active, guess, guess - memory.early, None, remember)
+        The next substep goes back to that impact. A plane is solid behind, and needs no such care.
+        """
+        slots, own = touch.slots, jnp.ones_like(left)
+        if _on_planes(touch):
+            return None
+        if slots.margins is not None:
+            reach = slots.margins + self.bodies.thickness
+            travel = fastest_speed(self.bodies, motion) * self.h * left
+            own = guarded.divide(reach, travel, (travel > reach) & self.bodies.dynamic, 1.0)
+        room = guarded.at_least(touch.contacts.points.gap, 0.0) + skin(slots, self.bodies)
+        return self._within(
+            motion, touch, left, jnp.where(at_slots(slots, left) == 1, FAR, room), own
+        )
 
     def support(self, touch: Touch) -> tuple[Spatial, None]:
-        contacts, memory = touch
-        change = solver.effect(self.surfaces.slots, contacts, memory.total)
-        return contacts.weights.velocity(change), None
+        slots, contacts, memory = touch
+        return contacts.weights.velocity(solver.effect(slots, contacts, memory.total)), None
 
     def gaps(self, motion: Motion, touch: Touch, moved: bool) -> Gaps:
-        slots, points, memory = self.surfaces.slots, touch.contacts.points, touch.memory
+        slots, points, memory = touch.slots, touch.contacts.points, touch.memory
         if moved:
-            points = find_points(self.surfaces, self.bodies, motion)
+            points = find_points(slots, self.bodies, motion)
             memory = hand_over(slots, memory, points)
         return Gaps(points.gap, closing_speed(slots, points, motion), memory.loaded, points)
 
+    def nearness(self, touch: Touch) -> Array | None:
+        return None if _on_planes(touch) else skin(touch.slots, self.bodies)
+
     def blow(self, motion: Motion, touch: Touch, gaps: Gaps | None, active: Array | None) -> Blow:
         assert gaps is not None and active is not None
-        slots, sweeps = self.surfaces.slots, max(self.sweeps, IMPACT_SWEEPS)
-        contacts = solver.prepare(slots, gaps.seen, self.bodies, motion)
+        slots, sweeps = touch.slots, max(self.sweeps, IMPACT_SWEEPS)
+        contacts, restitution = prepare(slots, gaps.seen, self.bodies, motion), slots.material[1]
+        there = Touch(slots, contacts, hand_over(slots, touch.memory, gaps.seen))
         speed = contacts.speeds(slots, motion.velocity)
 
         def expand(found: Struck, expands: Array) -> Struck:
             impulse, change = found.solution
-            returned = impulse * (self.restitution * expands)
+            returned = impulse * (restitution * expands)
             change += solver.effect(slots, contacts, returned)
             return Struck(Solution(select(expands, returned, impulse), change), impulse * expands)
 
         def improve(found: Struck, others: Spatial | None) -> Struck:
-            problem = Problem(speed, active, self.friction, found.compression.x * self.restitution)
-            solution = self._sweep(contacts, problem, sweeps, 0.0, found.solution, others)
+            problem = Problem(speed, active, found.compression.normal * restitution)
+            solution = self._sweep(there, problem, solver.solve, sweeps, found.solution, others)
             return found._replace(solution=solution)
 
         def energy(found: Struck) -> tuple[Array, float]:
             impulse = found.compression + found.solution.impulse
-            return -product(impulse.array, speed.array, summed=(0, 1, 2)), 0.0
+            released = -product(impulse.array, speed.array, summed=(0, 1, 2))
+            return released.reshape(-1, still.shape[-1]).sum(0) if slots.found else released, 0.0
 
         nothing, still = speed.map(jnp.zeros_like), motion.position.x[:, None].repeat(6, axis=1)
         block = Block(
@@ -121,67 +125,21 @@ class ImpulseContact(Rigid):
             change=lambda found: contacts.weights.velocity(found.solution.change),
             rounds=1 if self.alone else sweeps,
         )
-        return Blow(block, expand, energy)
+        return Blow(block, expand, energy, lambda _: self.unstruck(there))
+
+    def unstruck(self, touch: Touch) -> Any:
+        """A plane's normal cannot turn, so there the gaps alone need to follow an impact."""
+        return None if _on_planes(touch) else touch[1:]
 
     def resume(
-        self, before: Motion, after: Motion, touch: Touch, outcome: None, left: Array
+        self, before: Motion, after: Motion, touch: Touch, outcome: Any, left: Array
     ) -> Touch:
-        contacts, memory = touch
+        if outcome:
+            return Touch(touch.slots, *outcome)
         gap, closing, _, points = self.gaps(before, touch, moved=False)
-        points = points._replace(gap=gap - closing * self.h * (1 - self._at_slots(left)))
-        return Touch(contacts._replace(points=points), memory)
+        points = points._replace(gap=gap - closing * self.h * (1 - at_slots(touch.slots, left)))
+        return touch._replace(contacts=touch.contacts._replace(points=points))
 
-    def _pass(
-        self,
-        motion: Motion,
-        contacts: Contacts,
-        active: Array,
-        guess: Vec3,
-        unapplied: Vec3,
-        allowed: Array | None,
-        remember: Callable[[Vec3], Memory],
-    ) -> Pass:
-        """Impulses that start from a guess, of which a part is still to be applied.
 
-        With `allowed` closing speeds the contacts are soft, and without they are rigid.
-        """
-
-        def block() -> Block:
-            slots = self.surfaces.slots
-            speed, softness = contacts.speeds(slots, motion.velocity), 0.0
-            if allowed is not None:
-                speed, softness = speed + solver.along_normal(allowed), SOFTNESS
-            problem = Problem(speed, active, self.friction)
-            return Block(
-                start=Solution(guess, solver.effect(slots, contacts, unapplied)),
-                improve=partial(self._sweep, contacts, problem, self.sweeps, softness),
-                change=lambda found: contacts.weights.velocity(found.change),
-                rounds=1 if self.alone else self.sweeps,
-            )
-
-        return Pass(
-            active.any(),
-            block,
-            lambda _, found: remember(found.impulse),
-            lambda: remember(guess.map(jnp.zeros_like)),
-        )
-
-    def _sweep(
-        self,
-        contacts: Contacts,
-        problem: Problem,
-        sweeps: int,
-        softness: float,
-        start: Solution,
-        others: Spatial | None,
-    ) -> Solution:
-        """All the sweeps if contact is alone, and else the next one."""
-        slots = self.surfaces.slots
-        if others is not None:
-            problem = problem._replace(speed=problem.speed + contacts.speeds(slots, others))
-        sweeps = sweeps if self.alone else 1
-        return solver.solve(slots, contacts.rows, problem, start, sweeps, softness)
-
-    def _at_slots(self, left: Array) -> Array:
-        """The fraction of the substep that is left to whichever side of a slot had an impact."""
-        return 1 - reduce(lambda a, b: jnp.where(a != 0, a, b), on_sides(self.sides, 1 - left))
+def _on_planes(touch: Touch) -> bool:
+    return len(touch.slots.sides) == 1

@@ -1,20 +1,16 @@
 """Penalty contact: a spring and a damper at each point that overlaps, with friction."""
 
-from dataclasses import dataclass
-from functools import reduce
-
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from diffphys.core import guarded
-from diffphys.core.indexing import concatenate, scatter_add
-from diffphys.core.vectors import Vec3, select
-from diffphys.dynamics.bodies import Bodies, Motion, Spatial, on_sides
-from diffphys.dynamics.contact import solver
-from diffphys.dynamics.contact.points import Memory, Surfaces, contact_load
-from diffphys.dynamics.contact.solver import Touch
-from diffphys.dynamics.system import System
+from diffphys.core.vectors import select
+from diffphys.dynamics.bodies import Motion, Spatial
+from diffphys.dynamics.contact.model import ContactModel, at_slots
+from diffphys.dynamics.contact.points import contact_load, side_loads
+from diffphys.dynamics.contact.rows import Touch, crowd, twists
+from diffphys.dynamics.contact.slots import Along
+from diffphys.dynamics.contact.solver import within_cone
 
 GRIP = 0.5
 """The fraction of the slip that friction may remove in a substep. More would overshoot."""
@@ -38,40 +34,27 @@ def normal_force(depth: Array, rate: Array, stiffness: Array, damping: Array, h:
     return force * share + swing * rest**2 * (3 - 2 * rest) / 6
 
 
-@dataclass(frozen=True)
-class PenaltyContact(System):
-    surfaces: Surfaces
-    bodies: Bodies
-    friction: Array
-    stiffness: Array
-    damping: Array
-    h: float
-
-    def touch(self, motion: Motion, memory: Memory) -> Touch:
-        return solver.touch(self.surfaces, self.bodies, motion, memory)
-
+class PenaltyContact(ContactModel):
     def load(self, motion: Motion, touch: Touch) -> Spatial:
-        contacts = touch.contacts
-        force = contacts.axes.apply(self._impulse(motion, touch, GRIP)) * (1 / self.h)
-        return contact_load(self.surfaces.slots, contacts.points, force, len(self.bodies.mass))
+        force = self.exerted(motion, touch) * (1 / self.h)
+        loads = side_loads(touch.contacts.points, *touch.contacts.in_world(force))
+        return contact_load(touch.slots, loads, len(self.bodies.mass))
 
     def settle(self, motion: Motion, touch: Touch, left: Array) -> Touch:
-        contacts, memory = touch
-        held = select(left.any(0), self._impulse(motion, touch, GRIP * HOLD), memory.total)
-        return Touch(contacts, memory._replace(total=held))
+        held, memory = self.exerted(motion, touch, GRIP * HOLD), touch.memory
+        held = select(at_slots(touch.slots, left) > 0, held, memory.total)
+        return touch._replace(memory=memory._replace(total=held))
 
-    def _impulse(self, motion: Motion, touch: Touch, grip: float) -> Vec3:
-        """The force along the contact's axes, times h."""
-        contacts, memory = touch
-        speed = contacts.speeds(self.surfaces.slots, motion.velocity)
-        push = normal_force(-contacts.points.gap, -speed.x, self.stiffness, self.damping, self.h)
-        held = memory.total - speed * (grip * contacts.rows.mass.y / self._crowd(push > 0))
-        return solver.within_cone(push * self.h, held, self.friction)
-
-    def _crowd(self, pushing: Array) -> Array:
-        """How many points push on the busier dynamic body of each slot, and so share its grip."""
-        slots, dynamic = self.surfaces.slots, self.bodies.inverse_mass > 0
-        counts = concatenate([pushing.sum(1) * (side >= 0)[:, None] for side in slots.sides])
-        owners = np.concatenate(slots.sides).clip(0)
-        per_body = scatter_add(counts.astype(self.friction.dtype), owners, len(dynamic)) * dynamic
-        return reduce(jnp.maximum, on_sides(slots.sides, per_body), jnp.ones_like(self.friction))
+    def exerted(self, motion: Motion, touch: Touch, grip: float = GRIP) -> Along:
+        """All points that push on a body share its grip."""
+        slots, contacts, memory = touch
+        speed, (_, _, stiffness, damping, *_) = (
+            contacts.speeds(slots, motion.velocity),
+            slots.material,
+        )
+        assert stiffness is not None and damping is not None
+        push = normal_force(-contacts.points.gap, -speed.normal, stiffness, damping, self.h)
+        counts = (push > 0).sum(1, dtype=push.dtype) * (2 if twists(slots) else 1)
+        sharing = jnp.maximum(crowd(slots, counts, self.bodies.dynamic, by_colour=False), 1.0)
+        held = memory.total - contacts.rows.mass.times(speed) * (grip / sharing[:, None])
+        return within_cone(push * self.h, held, slots.material)

@@ -1,82 +1,87 @@
-"""Contact slots: a fixed place for every pair of shapes that can touch, with room for its points.
+"""Contact slots: a place for each pair of shapes that may touch, with room for its points.
 
-Slots are sorted by colour. No two of one colour push the same dynamic body, so the solver treats a
-whole colour at once. All of this is NumPy, worked out when the scene is built.
+Slots are sorted by colour, and the solver treats a whole colour at once. A small scene has a fixed
+slot for every pair (`fixed.py`). A large one finds its pairs anew at each pose (`found.py`).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count, groupby
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import numpy as np
+import jax
+from jax import Array
 
-from diffphys.collision.pairs import ROUTINES, Group
-
-
-class Side(NamedTuple):
-    """One of the two shapes of a pair."""
-
-    kind: str
-    shape: int
-    """Its index among the shapes, or among the planes."""
-    body: int
-    """Its owner, or -1 for the world."""
-    dynamic: bool
+from diffphys.collision.manifold import Contact
+from diffphys.collision.scenery import Poses
+from diffphys.core.indexing import Index
+from diffphys.core.vectors import Components, Vec3
+from diffphys.dynamics.bodies import Motion
+from diffphys.dynamics.contact.materials import Material
 
 
-@dataclass(frozen=True, eq=False)
-class Slots:
-    groups: tuple[Group, ...]
-    colours: int
-    pair: np.ndarray
-    """For each slot, its pair."""
-    source: np.ndarray
-    """For each slot, its row in the output of `collide`."""
-    used: np.ndarray
-    """False for the slots that pad a colour to the common width."""
-    sides: tuple[np.ndarray, ...]
-    """The body on side a, and on side b unless that is always the world."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Along(Components):
+    """A number for each row of a contact point: along its normal and its two tangents, and in a
+    scene with rolling or spinning friction, about those three too."""
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """How many slots there are, and how many points each has room for."""
-        return len(self.pair), max(group.routine.points for group in self.groups)
+    def normal(self) -> Array:
+        return self.array[..., 0, :]
+
+    @property
+    def linear(self) -> Vec3:
+        return Vec3(self.array[..., :3, :])
+
+    @property
+    def angular(self) -> Vec3 | None:
+        return Vec3(self.array[..., 3:, :]) if self.array.shape[-2] > 3 else None
 
 
-def assign_slots(pairs: Sequence[tuple[Side, Side]]) -> Slots:
-    """Lay out the slots of pairs whose sides are in the order of `ROUTINES`."""
+class Listing(NamedTuple):
+    """What a broad phase found."""
 
-    def kinds(pair: int) -> tuple[str, str]:
-        return pairs[pair][0].kind, pairs[pair][1].kind
-
-    by_kind = sorted(range(len(pairs)), key=kinds)
-    groups = []
-    for key, members in groupby(by_kind, kinds):
-        a, b = np.array([(pairs[i][0].shape, pairs[i][1].shape) for i in members]).T
-        groups.append(Group(ROUTINES[key], a, b, on_planes=key[1] == "plane"))
-
-    colours = _colour(pairs)
-    width = max(map(len, colours))
-    padded = np.array([members + [-1] * (width - len(members)) for members in colours]).ravel()
-    pair = padded.clip(0)
-    a, b = np.array([(a.body, b.body) for a, b in pairs])[pair].T
-    sides = (a, b) if np.any(b >= 0) else (a,)
-    return Slots(tuple(groups), len(colours), pair, np.argsort(by_kind)[pair], padded >= 0, sides)
+    items: Array
+    """`(budget, 2, worlds)`: the pair in each slot, or -1."""
+    lost: Array
+    """1 in a world that has had to drop a pair."""
 
 
-def _colour(pairs: Sequence[tuple[Side, Side]]) -> list[list[int]]:
-    """The pairs of each colour, chosen greedily. Neighbours in the scene's order come first."""
-    colours: dict[int, list[int]] = {}
-    taken: dict[int, set[int]] = {}
-    for pair in sorted(range(len(pairs)), key=lambda i: _remoteness(*pairs[i])):
-        busy = [taken.setdefault(side.body, set()) for side in pairs[pair] if side.dynamic]
-        colour = next(colour for colour in count() if not any(colour in held for held in busy))
-        colours.setdefault(colour, []).append(pair)
-        for held in busy:
-            held.add(colour)
-    return [colours[colour] for colour in sorted(colours)]
+class Memory(NamedTuple):
+    """The impulses of the last substep, in N s."""
+
+    early: Along
+    """Of the position pass."""
+    total: Along
+    """Of the whole substep."""
+    arm: Vec3
+    """Where on side a they acted."""
+    listing: Listing | None = None
+
+    @property
+    def loaded(self) -> Array:
+        return self.early.normal > 0
 
 
-def _remoteness(a: Side, b: Side) -> tuple[int, int]:
-    return abs(a.body - b.body), min(a.body, b.body)
+class Slots(NamedTuple):
+    sides: tuple[Index, ...]
+    """The body on side a, and on side b unless that is always the world."""
+    items: tuple[Index, Index]
+    colours: int
+    material: Material
+    collide: Callable[[Poses], Contact]
+    """Gives `(slots, points, ...)`, with each point measured from the origin of side a."""
+    steady: bool = False
+    """Whether each point follows one feature. If not, points can swap places between steps."""
+    margins: Array | None = None
+    """For found slots, how far each body can move without meeting a pair that has none."""
+
+    @property
+    def found(self) -> bool:
+        """Then two slots of one colour can push the same body."""
+        return self.margins is not None
+
+
+class Pairing(Protocol):
+    def slots(self, motion: Motion, memory: Memory) -> tuple[Slots, Memory]:
+        """The slots for the substeps on either side of a pose, and the memory in their order."""

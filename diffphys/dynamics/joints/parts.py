@@ -11,8 +11,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from diffphys.core.errors import DiffphysError
-from diffphys.core.records import FLAG, Direction, Numbers, describe_shape, ruled, vector
-from diffphys.dynamics.parts import ORIENTATION, RESTITUTION, Connection, Law
+from diffphys.core.records import (
+    FLAG,
+    ORIENTATION,
+    Direction,
+    Numbers,
+    describe_shape,
+    ruled,
+    vector,
+)
+from diffphys.dynamics.parts import RESTITUTION, Connection, Law
 
 LINEAR, ANGULAR = (0, 1, 2), (3, 4, 5)
 ALL = LINEAR + ANGULAR

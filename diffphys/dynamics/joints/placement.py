@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.collision.features import contact_axes
 from diffphys.core import guarded
 from diffphys.core.kernels import fence
 from diffphys.core.vectors import Mat3, Quat, Vec3, angle_over_sine, select, stack
@@ -26,7 +27,6 @@ from diffphys.dynamics.bodies import (
     of_turns,
     turning,
 )
-from diffphys.dynamics.contact.points import contact_axes
 
 TURN = 2 * math.pi
 WIDEST_SWING = 3.0

@@ -38,8 +38,7 @@ class Struck(NamedTuple):
 class Joints(Rigid):
     joints: Mechanism
 
-    @property
-    def sides(self) -> tuple[np.ndarray, ...]:
+    def sides(self, touch: Touch) -> tuple[np.ndarray, ...]:
         return (self.joints.owners,) if self.joints.limited else ()
 
     def touch(self, motion: Motion, memory: Memory) -> Touch:

@@ -1,0 +1,108 @@
+"""A fixed slot for every pair that can touch. No two of one colour push the same dynamic body."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from diffphys.collision.broad import Filter
+from diffphys.collision.manifold import Contact
+from diffphys.collision.pairs import ROUTINES, Group, collide, routine_for
+from diffphys.collision.scenery import Poses, Scenery
+from diffphys.core.indexing import gather
+from diffphys.dynamics.bodies import Motion
+from diffphys.dynamics.contact.materials import Materials
+from diffphys.dynamics.contact.slots import Memory, Slots
+
+
+class Side(NamedTuple):
+    """One of the two shapes of a pair."""
+
+    kind: str
+    item: int
+    body: int
+    """Its owner, or -1 for the world."""
+    dynamic: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Seating:
+    """Where each pair sits. It is NumPy, worked out when the scene is built."""
+
+    groups: tuple[Group, ...]
+    colours: int
+    source: np.ndarray
+    """For each slot, its row in the output of `collide`."""
+    used: np.ndarray
+    """False for the slots that pad a colour to the common width."""
+    items: tuple[np.ndarray, np.ndarray]
+    sides: tuple[np.ndarray, ...]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """How many slots there are, and how many points each has room for."""
+        return len(self.used), max(group.routine.points for group in self.groups)
+
+
+class FixedPairs:
+    def __init__(self, seats: Seating, scenery: Scenery, rules: Filter, table: Materials) -> None:
+        self._slots = Slots(
+            seats.sides,
+            seats.items,
+            seats.colours,
+            table.between(rules, *seats.items),
+            partial(_collide, seats, scenery),
+            steady=all(group.routine.steady for group in seats.groups),
+        )
+
+    def slots(self, motion: Motion, memory: Memory) -> tuple[Slots, Memory]:
+        return self._slots, memory
+
+
+def seat(unordered: Sequence[tuple[Side, Side]], first_plane: int) -> Seating:
+    keys, swaps = zip(*(routine_for(a.kind, b.kind) for a, b in unordered), strict=True)
+    pairs = [(b, a) if swap else (a, b) for (a, b), swap in zip(unordered, swaps, strict=True)]
+    items = np.array([(a.item, b.item) for a, b in pairs])
+    by_kind, groups = sorted(range(len(pairs)), key=keys.__getitem__), []
+    for key, members in groupby(by_kind, keys.__getitem__):
+        (a, b), on_planes = items[list(members)].T, key[1] == "plane"
+        groups.append(Group(ROUTINES[key], a, b - first_plane * on_planes, on_planes))
+
+    colours = _colour(pairs)
+    width = max(map(len, colours))
+    padded = np.array([members + [-1] * (width - len(members)) for members in colours]).ravel()
+    pair = padded.clip(0)
+    a, b = np.array([(a.body, b.body) for a, b in pairs])[pair].T
+    return Seating(
+        tuple(groups),
+        len(colours),
+        source=np.argsort(by_kind)[pair],
+        used=padded >= 0,
+        items=(items[pair, 0], items[pair, 1]),
+        sides=(a, b) if np.any(b >= 0) else (a,),
+    )
+
+
+def _collide(seats: Seating, scenery: Scenery, poses: Poses) -> Contact:
+    contact = gather(collide(seats.groups, scenery.placed(poses), scenery.planes), seats.source)
+    return scenery.from_origins(contact, poses, seats.items[0]).only(seats.used[:, None, None])
+
+
+def _colour(pairs: Sequence[tuple[Side, Side]]) -> list[list[int]]:
+    """The pairs of each colour, chosen greedily. Neighbours in the scene's order come first."""
+    colours: dict[int, list[int]] = {}
+    taken: dict[int, set[int]] = {}
+    for pair in sorted(range(len(pairs)), key=lambda i: _remoteness(*pairs[i])):
+        busy = [taken.setdefault(side.body, set()) for side in pairs[pair] if side.dynamic]
+        colour = next(colour for colour in count() if not any(colour in held for held in busy))
+        colours.setdefault(colour, []).append(pair)
+        for held in busy:
+            held.add(colour)
+    return [colours[colour] for colour in sorted(colours)]
+
+
+def _remoteness(a: Side, b: Side) -> tuple[int, int]:
+    return abs(a.body - b.body), min(a.body, b.body)

@@ -1,0 +1,74 @@
+"""Slots for the pairs that a broad phase finds, in each world and at each pose.
+
+The list is sorted by body and dealt out among the colours in turn, so a body's pairs seldom share
+one. Where they do, the solver splits the body's mass among them. That needs no colouring, and
+converges nearly as well.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from diffphys.collision.broad import BroadPhase, Pairs, row_of
+from diffphys.collision.convex import convex_convex
+from diffphys.collision.manifold import Contact
+from diffphys.collision.scenery import Poses
+from diffphys.core.indexing import gather, into_lanes, look_up, out_of_lanes
+from diffphys.core.vectors import select
+from diffphys.dynamics.bodies import Bodies, Motion, fastest_speed
+from diffphys.dynamics.contact.materials import Materials
+from diffphys.dynamics.contact.slots import Listing, Memory, Slots
+
+COLOURS = 8
+HEADROOM = 1.25
+"""A margin allows for this many times a body's present speed."""
+
+
+@dataclass(frozen=True)
+class FoundPairs:
+    broad: BroadPhase
+    table: Materials
+    bodies: Bodies
+    h: float
+    standing: Array | float
+    """The margin of a body at rest, in m."""
+
+    @property
+    def lanes(self) -> int:
+        return self.broad.budget // COLOURS
+
+    def slots(self, motion: Motion, memory: Memory) -> tuple[Slots, Memory]:
+        scenery, rules = self.broad.scenery, self.broad.rules
+        margins = HEADROOM * self.h * fastest_speed(self.bodies, motion) + self.standing
+        pairs = self.broad.find(Poses(motion.position, motion.axes), margins)
+        a, b, real = map(self._dealt, pairs[:3])
+
+        def collide(poses: Poses) -> Contact:
+            piece = gather(scenery.placed(poses), a)
+            other, seams = scenery.beside(poses, b, piece)
+            contact = convex_convex(piece, other, real.reshape(COLOURS, -1), seams)
+            contact = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), contact)
+            return scenery.from_origins(contact, poses, a)
+
+        owners = rules.owners(len(self.bodies.mass))
+        sides = look_up(owners, a), jnp.where(real, look_up(owners, b), -1)
+        material = self.table.between(rules, a, b)
+        slots = Slots(sides, (a, b), COLOURS, material, collide, margins=margins)
+        return slots, self._recalled(memory, pairs)
+
+    def _dealt(self, listed: Array) -> Array:
+        return into_lanes(listed, self.lanes).reshape(COLOURS, self.lanes, -1)
+
+    def _recalled(self, memory: Memory, pairs: Pairs) -> Memory:
+        """Each pair takes the memory of the slot that it had before."""
+        assert memory.listing
+        a, b = jnp.unstack(memory.listing.items.astype(int), axis=1)
+        keys = self.broad.key(a, b, a >= 0), self.broad.key(*pairs[:3])
+        rows = self._dealt(jnp.where(pairs.real, jax.vmap(row_of, -1, -1)(*keys), -1))
+        old = gather(out_of_lanes(memory._replace(listing=None), self.lanes), rows)
+        kept = select(rows.reshape(COLOURS, 1, -1) >= 0, old, jax.tree.map(jnp.zeros_like, old))
+        items = jnp.where(pairs.real[:, None], jnp.stack(pairs[:2], axis=1), -1)
+        lost = jnp.where(pairs.lost, 1.0, memory.listing.lost)
+        return kept._replace(listing=Listing(items.astype(lost.dtype), lost))

@@ -1,0 +1,73 @@
+"""A shape made of others, and the list of all shapes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from diffphys.core.errors import DiffphysError, located
+from diffphys.core.records import (
+    ORIENTATION,
+    UPRIGHT,
+    ZERO,
+    Instance,
+    Numbers,
+    Record,
+    ruled,
+    vector,
+)
+from diffphys.geometry.meshes import ConvexHull, Heightfield, Mesh
+from diffphys.geometry.shapes import PRIMITIVES, Form, Shape
+
+_SIMPLE = (*PRIMITIVES.values(), ConvexHull, Mesh)
+
+
+@dataclass(frozen=True)
+class Piece(Record):
+    """A shape, and its place in the body's frame."""
+
+    kind = "piece"
+    shape: Shape = ruled(Instance(_SIMPLE, "a shape other than a Heightfield or a Compound"))
+    position: Any = ruled(vector("m"), ZERO)
+    orientation: Any = ruled(ORIENTATION, UPRIGHT)
+
+
+class Pieces:
+    def check(self, name: str, value: Any) -> tuple[Piece, ...]:
+        if not isinstance(value, list | tuple) or not value:
+            raise DiffphysError(f"{name} is {value!r}, but must be a list of at least one.")
+        return tuple(self._piece(f"{name}[{i}]", entry) for i, entry in enumerate(value))
+
+    def _piece(self, name: str, entry: Any) -> Piece:
+        fields = entry if isinstance(entry, list | tuple) and 1 <= len(entry) <= 3 else [entry]
+        with located(name):
+            return (entry if isinstance(entry, Piece) else Piece(*fields)).checked()
+
+
+@dataclass(frozen=True)
+class Compound(Shape):
+    """Shapes fixed together: each a shape, `(shape, position)` or `(shape, position, orientation)`.
+
+    The fields of the first are `params["body.0.radius"]`, `params["body.0.position"]` and so on.
+    Their masses add up, also where they overlap.
+    """
+
+    kind = "compound"
+    pieces: Any = ruled(Pieces())
+
+    def numbers(self) -> Iterator[tuple[str, Numbers, Any]]:
+        for i, piece in enumerate(self.pieces):
+            yield from ((f"{i}.{name}", rule, value) for name, rule, value in piece.numbers())
+
+    def _mended(self, dynamic: bool) -> Self:
+        def mend(i: int, piece: Piece) -> Piece:
+            with located(f"pieces[{i}]"):
+                return replace(piece, shape=piece.shape._mended(dynamic))
+
+        return replace(self, pieces=tuple(map(mend, range(len(self.pieces)), self.pieces)))
+
+    def _forms(self, prefix: str) -> Iterator[Form]:
+        for i, piece in enumerate(self.pieces):
+            yield from piece.shape._forms(f"{prefix}.{i}")
+
+
+SHAPES: dict[str, type[Shape]] = {shape.kind: shape for shape in (*_SIMPLE, Heightfield, Compound)}

@@ -1,0 +1,109 @@
+"""Convex hulls of points, and of the pieces of a concave mesh. All of this is NumPy, at build."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diffphys.core.errors import DiffphysError
+from diffphys.core.frozen import Frozen
+
+MOST_CORNERS, MOST_SIDES = 64, 8
+"""What a hull collides by: the corners of the whole, and the sides of each face."""
+MOST_PIECES = 16
+FLAT = 1e-6
+"""Points are flat if their thickness is below this fraction of their width."""
+
+
+class Polytope(NamedTuple):
+    corners: Frozen
+    """Rows of the points."""
+    faces: Frozen
+    """`(faces, sides)`: rows of the corners, anticlockwise from outside, with the last repeated."""
+
+
+class Hull(NamedTuple):
+    triangles: Frozen
+    """Of the whole hull, anticlockwise from outside."""
+    volume: float
+    polytope: Polytope
+    shortfall: float
+    """How far the polytope falls short of the whole hull, as a fraction of its width."""
+
+
+def hull_of(points: np.ndarray, name: str) -> Hull:
+    spread = np.linalg.svd(points - points.mean(0), compute_uv=False) if len(points) > 3 else None
+    if spread is None or spread[2] <= FLAT * spread[0]:
+        raise DiffphysError(
+            f"its {len(points)} {name} lie in one plane, and so enclose no volume. Give it some "
+            'thickness, or use a Mesh on a body with motion="static".'
+        )
+    return _hull(Frozen(points, float))
+
+
+@lru_cache(maxsize=256)
+def _hull(frozen: Frozen) -> Hull:
+    points = frozen.array
+    whole = _qhull(points)
+    corners, shortfall = _fewer_corners(points, whole.vertices)
+    polytope = Polytope(Frozen(corners), Frozen(_faces(points[corners])))
+    a, b, c = points[whole.simplices].swapaxes(0, 1)
+    outward = (np.cross(b - a, c - a) * whole.equations[:, :3]).sum(1) > 0
+    triangles = np.where(outward[:, None], whole.simplices, whole.simplices[:, ::-1])
+    return Hull(Frozen(triangles), whole.volume, polytope, shortfall / np.ptp(points, axis=0).max())
+
+
+@lru_cache(maxsize=16)
+def convex_pieces(vertices: Frozen, triangles: Frozen) -> list[np.ndarray]:
+    """The points of convex pieces that together are near a closed mesh."""
+    try:
+        import coacd
+    except ImportError:
+        raise DiffphysError(
+            'convex="pieces" needs an extra. Run: pip install "diffphys[decompose]"'
+        ) from None
+    coacd.set_log_level("error")
+    mesh = coacd.Mesh(vertices.array.copy(), triangles.array.copy())
+    pieces = coacd.run_coacd(mesh, max_convex_hull=MOST_PIECES, mcts_iterations=60, seed=0)
+    return [points for points, _ in pieces]
+
+
+def _qhull(points: np.ndarray) -> Any:
+    from scipy.spatial import ConvexHull  # slow to import
+
+    return ConvexHull(points)
+
+
+def _fewer_corners(points: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, float]:
+    """Start from a tetrahedron and keep adding the point that sticks out the most."""
+    if len(corners) <= MOST_CORNERS:
+        return corners, 0.0
+    rest, kept = points[corners] - points[corners].mean(0), []
+    for number in range(4):
+        kept.append(np.linalg.norm(rest, axis=1).argmax())
+        chosen = rest[kept[-1]]
+        rest = rest - (np.outer(rest @ chosen, chosen) / (chosen @ chosen) if number else chosen)
+    while True:
+        planes = _qhull(points[corners[kept]]).equations
+        beyond = (points[corners] @ planes[:, :3].T + planes[:, 3]).max(1)
+        if len(kept) == MOST_CORNERS:
+            return np.sort(corners[kept]), beyond.max()
+        kept.append(beyond.argmax())
+
+
+def _faces(corners: np.ndarray) -> np.ndarray:
+    """Triangles in one plane make one face."""
+    hull, faces = _qhull(corners), []
+    normals = hull.equations[:, :3]
+    leader = (np.linalg.norm(normals[:, None] - normals, axis=2) < 1e-4).argmax(1)
+    for first in np.unique(leader):
+        rows = np.unique(hull.simplices[leader == first])
+        spokes = corners[rows] - corners[rows].mean(0)
+        angles = np.arctan2(np.cross(spokes[0], spokes) @ normals[first], spokes @ spokes[0])
+        ring = rows[np.argsort(angles)]
+        while len(ring) > MOST_SIDES:  # drop the corner that takes the least area with it
+            before, after = (corners[np.roll(ring, step)] - corners[ring] for step in (1, -1))
+            ring = np.delete(ring, np.linalg.norm(np.cross(before, after), axis=1).argmin())
+        faces.append(ring)
+    sides = max(map(len, faces))
+    return np.array([np.pad(ring, (0, sides - len(ring)), "edge") for ring in faces])

@@ -1,0 +1,56 @@
+"""How the volume of a shape is spread: in a closed triangle mesh, and in several together."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from diffphys.core.indexing import gather, scatter_add
+from diffphys.core.kernels import product
+from diffphys.core.vectors import Mat3, Vec3
+
+
+class Bulk(NamedTuple):
+    volume: Array
+    center: Vec3
+    gyration: Mat3
+    """The inertia about the centre for each kg, in m^2."""
+
+
+def enclosed(points: Vec3, triangles: np.ndarray, owner: np.ndarray) -> Bulk:
+    """What each owner's triangles enclose, as a sum over tetrahedra from a point among them.
+
+    A tetrahedron with the corners 0, a, b, c and their sum s has the first moment V s / 4, and the
+    second moment V (a a^T + b b^T + c c^T + s s^T) / 20.
+    """
+    counts = np.bincount(owner)
+    apex = scatter_add(gather(points, triangles[:, 0]), owner, len(counts)) * (1 / counts[:, None])
+    apex = jax.lax.stop_gradient(apex)
+    a, b, c = (gather(points, rows) - gather(apex, owner) for rows in triangles.T)
+    volume, summed = a.dot(b.cross(c)) / 6, a + b + c
+    second = Mat3(sum(_off_center(corner).array for corner in (a, b, c, summed)))
+    moments = volume, summed * (volume / 4), second * (volume / 20)
+    bulk = _from_moments(*scatter_add(moments, owner, len(counts)))
+    return bulk._replace(center=apex + bulk.center)
+
+
+def combined(bulks: Bulk, owner: np.ndarray) -> Bulk:
+    """Each owner's bulks as one, by the parallel axis theorem."""
+    count = owner.max() + 1
+    volume, first = scatter_add((bulks.volume, bulks.center * bulks.volume), owner, count)
+    center = first * (1 / volume)
+    each = Mat3(bulks.gyration.array + _off_center(bulks.center - gather(center, owner)).array)
+    return Bulk(volume, center, scatter_add(each * bulks.volume, owner, count) * (1 / volume))
+
+
+def _from_moments(volume: Array, first: Vec3, inertia: Mat3) -> Bulk:
+    center = first * (1 / volume)
+    return Bulk(volume, center, Mat3((inertia * (1 / volume)).array - _off_center(center).array))
+
+
+def _off_center(arm: Vec3) -> Mat3:
+    """The inertia of 1 kg at the end of an arm: |r|^2 I - r r^T."""
+    square = arm.dot(arm)
+    outer = product(arm.array[..., None, :], arm.array[..., None, :, :])
+    return Mat3(Mat3.diagonal(Vec3.of(square, square, square)).array - outer)

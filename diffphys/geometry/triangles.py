@@ -1,0 +1,88 @@
+"""How triangles join up, and mending those that do not. All of this is NumPy, at build."""
+
+import numpy as np
+
+from diffphys.core.errors import warn
+
+
+def welded(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """The triangles, with one row for all vertices in one place, and without any of no area."""
+    grain = 1e-7 * np.ptp(vertices, axis=0).max() or 1.0
+    _, first, same = np.unique(
+        np.round(vertices / grain) + 0.0, axis=0, return_index=True, return_inverse=True
+    )
+    triangles = first[same.ravel()][triangles]
+    a, b, c = vertices[triangles].swapaxes(0, 1)
+    longest = np.max([((p - q) ** 2).sum(1) for p, q in ((a, b), (b, c), (c, a))], axis=0)
+    triangles = triangles[np.linalg.norm(np.cross(b - a, c - a), axis=1) > 1e-7 * longest]
+    return triangles[np.sort(np.unique(np.sort(triangles), axis=0, return_index=True)[1])]
+
+
+def twins(triangles: np.ndarray) -> np.ndarray:
+    """For edge k of triangle t, numbered 3 t + k, the same edge in its one neighbour, or -1."""
+    ends = np.sort(np.stack([triangles, np.roll(triangles, -1, 1)], -1).reshape(-1, 2))
+    keys = ends[:, 0].astype(np.int64) * (ends.max() + 1) + ends[:, 1]
+    order = np.argsort(keys, kind="stable")
+    _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+    one, other = order[starts[counts == 2]], order[starts[counts == 2] + 1]
+    twin = np.full(len(keys), -1)
+    twin[one], twin[other] = other, one
+    return twin
+
+
+def far_corners(triangles: np.ndarray) -> np.ndarray:
+    """For each edge, the third corner of the neighbour across it, or of its own triangle."""
+    twin = twins(triangles)
+    edge = np.where(twin < 0, np.arange(len(twin)), twin)
+    return triangles[edge // 3, (edge + 2) % 3].reshape(-1, 3)
+
+
+def volumes(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """Of the tetrahedron from the middle to each triangle, below 0 if that faces the middle."""
+    return np.linalg.det(vertices[triangles] - vertices.mean(0)) / 6
+
+
+def facing_out(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray | None:
+    """The triangles of a closed surface, all anticlockwise from outside. None if it is open."""
+    twin = twins(triangles)
+    if (twin < 0).any():
+        return None
+    clashes = triangles.ravel() == triangles.ravel()[twin]  # neighbours run an edge the same way
+    if clashes.any():
+        flipped = _to_flip(twin, clashes, volumes(vertices, triangles))
+        warn(f"{flipped.sum()} of its {len(triangles)} faces point inward, and are turned over.")
+        return np.where(flipped[:, None], triangles[:, ::-1], triangles)
+    if volumes(vertices, triangles).sum() < 0:
+        warn("it is inside out, so its faces are turned over.")
+        return triangles[:, ::-1]
+    return triangles
+
+
+def _to_flip(twin: np.ndarray, clashes: np.ndarray, volume: np.ndarray) -> np.ndarray:
+    """The fronts and backs of all triangles join up to two sheets for each shell."""
+    from scipy.sparse import coo_array, csgraph  # slow to import
+
+    count, front = len(volume), np.arange(len(twin)) // 3
+    joined = np.r_[twin // 3 + count * clashes, twin // 3 + count * ~clashes]
+    links = coo_array((np.ones(len(joined)), (np.r_[front, front + count], joined)))
+    sheet = csgraph.connected_components(links, directed=False)[1]
+    return np.bincount(sheet, np.r_[volume, -volume])[sheet[:count]] < 0
+
+
+def grid_triangles(rows: int, columns: int) -> np.ndarray:
+    """Two for each cell of a grid of points, anticlockwise if rows run along x and columns y."""
+    index = np.arange(rows * columns).reshape(rows, columns)
+    corners = np.stack([index[:-1, :-1], index[1:, :-1], index[1:, 1:], index[:-1, 1:]], -1)
+    return corners[..., [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
+
+
+def spatial_order(centers: np.ndarray, group: int) -> np.ndarray:
+    """An order in which each run of `group`, of `group`^2 and so on, lies close together."""
+    order, span = np.arange(len(centers)), 1 << (len(centers) - 1).bit_length()
+    while span > group:  # sort each run along its longest side, which halves it
+        run, points = np.arange(len(order)) // span, centers[order]
+        starts = np.arange(0, len(order), span)
+        extent = np.maximum.reduceat(points, starts) - np.minimum.reduceat(points, starts)
+        order = order[np.lexsort((points[np.arange(len(order)), extent.argmax(1)[run]], run))]
+        span //= 2
+    return order

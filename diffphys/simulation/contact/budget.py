@@ -1,0 +1,68 @@
+"""How many pairs a broad phase has room for, if the user does not say."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from diffphys.core.errors import DiffphysError
+from diffphys.dynamics.contact.found import COLOURS
+from diffphys.geometry.shapes import Form
+from diffphys.simulation.contact.structure import Touching
+
+NEIGHBOURS = 6
+"""The pairs that a piece adds to a dense pile."""
+FEWEST_TRIANGLES, MOST_TRIANGLES = 24, 512
+"""That are allowed for near each piece."""
+
+Values = Mapping[str, np.ndarray]
+
+
+def choose_budget(touching: Touching, given: int | None, values: Values) -> int | None:
+    """None if every pair can have a slot of its own. `values` are the parameters."""
+    if not touching.pairs or not (given or touching.needs_search):
+        return None
+    pieces, items = len(touching.pieces), len(touching.rules.parts)
+    if max(pieces * items, len(touching.parts) ** 2 * 2) >= 2**31:
+        raise DiffphysError(
+            f"The scene is too large: {len(touching.parts)} parts, with {pieces} convex shapes and "
+            f"{items - pieces} triangles. Use fewer bodies or coarser meshes."
+        )
+    return COLOURS * math.ceil((given or _estimate(touching, values)) / COLOURS)
+
+
+def _estimate(touching: Touching, values: Values) -> int:
+    movers = [form for body, form in touching.pieces if touching.parts[body].dynamic]
+    planes, others = len(touching.parts) - touching.bodies, len(touching.pieces) - len(movers)
+    possible = (len(movers) - 1) / 2 + others + planes
+    count = len(movers) * min(possible, NEIGHBOURS + 64 / len(movers) ** 0.75)
+    if touching.terrains:
+        widths = np.array([_width(form, values) for form in movers])
+        edge = min(_edge(form, values) for _, form in touching.terrains)
+        near = (2 ** np.ceil(np.log2(2 * (widths / edge + 2) ** 2))).clip(
+            FEWEST_TRIANGLES, MOST_TRIANGLES
+        )
+        count += near.clip(0, sum(len(form.triangles or ()) for _, form in touching.terrains)).sum()
+    return math.ceil(count)
+
+
+def _width(form: Form, values: Values) -> float:
+    def size(field: str) -> float:
+        return float(np.linalg.norm(values.get(f"{form.prefix}.{field}", 0.0)))
+
+    if form.points:
+        return float(np.linalg.norm(np.ptp(_points(form, values), axis=0)))
+    return 2 * size("radius") + size("length") + size("size")
+
+
+def _edge(form: Form, values: Values) -> float:
+    """Of a square that has the area of two of the terrain's smaller triangles."""
+    assert form.triangles
+    if form.kind == "heightfield":
+        return math.sqrt(2 * values[f"{form.prefix}.size"].prod() / len(form.triangles))
+    a, b, c = _points(form, values)[form.triangles.array].swapaxes(0, 1)
+    return math.sqrt(np.quantile(np.linalg.norm(np.cross(b - a, c - a), axis=1), 0.25))
+
+
+def _points(form: Form, values: Values) -> np.ndarray:
+    return values[f"{form.prefix}.{form.points}"] * values.get(f"{form.prefix}.scale", 1.0)
