@@ -74,7 +74,9 @@ def test_reset_turns_a_geared_joint_with_its_leader():
 def test_jointed_bodies_collide_only_if_asked():
     def pairs(*more, **fields):
         balls = [dp.Body(name, dp.Sphere(1.0)) for name in "ab"]
-        return len(dp.build(balls, dp.Hinge("j", "a", "b", **fields), more)[1]._static.pairs)
+        return len(
+            dp.build(balls, dp.Hinge("j", "a", "b", **fields), more)[1]._static.touching.pairs
+        )
 
     assert (pairs(), pairs(collide=True), pairs(dp.Pair("a", "b"))) == (0, 1, 1)
 

@@ -111,7 +111,12 @@ def test_frames_and_a_gif_show_the_ball_where_it_is(tmp_path):
 
 @pytest.mark.parametrize(
     ("shape", "volume"),
-    [(("box", 1, 2, 9), 18), (("sphere", 1), 4 / 3 * np.pi), (("capsule", 1, 2), 10 / 3 * np.pi)],
+    [
+        (("box", 1, 2, 9), 18),
+        (("sphere", 1), 4 / 3 * np.pi),
+        (("capsule", 1, 2), 10 / 3 * np.pi),
+        (("cylinder", 1, 2), 2 * np.pi),
+    ],
 )
 def test_mesh_faces_outward_and_encloses_its_shape(shape, volume):
     mesh = shape_mesh(*shape)

@@ -44,7 +44,7 @@ def meet(a: Collider, b: Collider, wanted: Array, seams: Seams | None = None) ->
     if seams:
         normal, hidden = seams.normal(hulls[1], found.b.base, normal, smaller_size(a, b))
 
-    faces = facing(hulls[0], -normal), facing(hulls[1], normal)
+    faces = facing(a, hulls[0], -normal), facing(b, hulls[1], normal)
     tilt_a, tilt_b = (
         jnp.where(face.flat, (face.normal - toward).length(), 2.0)
         for face, toward in zip(faces, (-normal, normal), strict=True)

@@ -9,10 +9,10 @@ from jax import Array
 
 from diffphys.collision.features import TOLERANCE, candidate, contact_axes, spread_four
 from diffphys.collision.hulls import Hull
-from diffphys.collision.manifold import FAR, Contact
+from diffphys.collision.manifold import FAR, Collider, Contact
 from diffphys.core import guarded
 from diffphys.core.indexing import concatenate, gather
-from diffphys.core.kernels import fence, spread_to
+from diffphys.core.kernels import fence, first_largest, spread_to
 from diffphys.core.vectors import Vec3, select, stack
 
 SIDE_BY_SIDE = 0.02
@@ -36,20 +36,21 @@ class Face(NamedTuple):
         return select(self.flat, self.corners, self.hull.on_rim(self.corners, direction))
 
 
-def facing(hull: Hull, direction: Vec3) -> Face:
+def facing(shape: Collider, hull: Hull, direction: Vec3) -> Face:
     """The face whose normal is nearest a direction. A cylinder's end is a polygon in its rim."""
-    core, local = hull.core, hull.axes.apply_transposed(direction)
+    assert shape.core
+    core, local = shape.core, shape.axes.apply_transposed(direction)
     normals = Vec3(core.normals.array.swapaxes(0, 1))
-    face = jnp.argmax(normals.dot(local), axis=0)
+    face = first_largest(normals.dot(local))
     vertices = jnp.moveaxis(jnp.asarray(core.faces.array)[core.first_face + face], -1, 0)
-    corners, normal = candidate(hull.vertices, vertices), hull.axes.apply(candidate(normals, face))
+    corners, normal = candidate(hull.vertices, vertices), shape.axes.apply(candidate(normals, face))
     if core.disc is None:
         return fence(Face(corners, normal, hull))
 
     side, angles = guarded.sign(local.z), np.linspace(0, 2 * np.pi, len(vertices), endpoint=False)
     x, y = (part(angles)[:, None, None] for part in (np.cos, np.sin))
-    ring = (hull.axes.x * x + hull.axes.y * (y * side)) * core.disc
-    cap = candidate(hull.vertices, hull.farthest(direction)) + ring, hull.axes.z * side
+    ring = (shape.axes.x * x + shape.axes.y * (y * side)) * core.disc
+    cap = candidate(hull.vertices, hull.farthest(direction)) + ring, shape.axes.z * side
     return fence(Face(*select((core.disc > 0) & (local.z**2 > 0.5), cap, (corners, normal)), hull))
 
 
@@ -115,4 +116,4 @@ def _each_with_each(directions: Vec3, points: Vec3, origins: Vec3) -> Array:
 def _lowest_edge(outline: Vec3, up: Vec3) -> tuple[Vec3, Vec3]:
     edges = _edges(outline)
     heights = jnp.where(edges.dot(edges) > 0, (outline + edges * 0.5).dot(up), FAR)
-    return candidate((outline, edges), jnp.argmin(heights, axis=0))
+    return candidate((outline, edges), first_largest(-heights))

@@ -6,7 +6,7 @@ from jax import Array
 
 from diffphys.collision.manifold import FAR
 from diffphys.core import guarded
-from diffphys.core.kernels import product
+from diffphys.core.kernels import first_largest, product
 from diffphys.core.vectors import Mat3, Tree, Vec3, select, stack
 
 PARALLEL = 1e-6
@@ -79,13 +79,13 @@ def spread_four(points: Vec3, inside: Array, lead: Array | float = 0.0) -> tuple
     preferred, so that both ends of a resting edge are among the four. A `lead` of 1 goes first.
     """
     skew = 0.8 * points.x + 0.6 * points.y  # settles ties the same way at every step
-    first = jnp.argmin(jnp.where(inside, points.z + 2 * TOLERANCE * skew - lead, FAR), axis=0)
+    first = first_largest(jnp.where(inside, lead - points.z - 2 * TOLERANCE * skew, -FAR))
     apart = points - candidate(points, first)
     weight = jnp.where(inside, 1 / (1 + jnp.abs(apart.z) / (10 * TOLERANCE)), 0.0)
 
     def best(score: Array) -> tuple[Array, Array]:
         score = jnp.where(score > 10 * TOLERANCE, score * weight, 0.0)
-        return jnp.argmax(score, axis=0), score.max(0) > 0
+        return first_largest(score), score.max(0) > 0
 
     second = best(jnp.sqrt(apart.x**2 + apart.y**2))
     across = candidate(apart, second[0]).unit().cross(apart).z

@@ -7,7 +7,7 @@ Nothing here has a gradient. `nearest.py` gives the result one.
 """
 
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +18,16 @@ from diffphys.collision.features import candidate
 from diffphys.collision.hulls import Hull
 from diffphys.collision.manifold import FAR
 from diffphys.core import guarded
-from diffphys.core.indexing import concatenate, gather
-from diffphys.core.kernels import fence, product
+from diffphys.core.indexing import concatenate
+from diffphys.core.kernels import fence, first_largest, product
+from diffphys.core.lanes import until_done
 from diffphys.core.vectors import Vec3, select
 
-MOST_TURNS = 32
+TURNS = {"float32": 10, "float64": 30}
+"""After so many, what is left to gain is rounding, and the tolerance doubles at each turn."""
+MOST_TURNS = 60
 _EDGES, _FACES = (np.array(list(combinations(range(4), size))).T for size in (2, 3))
-_SHARES = np.eye(4)[np.concatenate([*_EDGES, *_FACES])].T
+_SHARES = np.concatenate([*_EDGES, *_FACES])
 """Which corner of the simplex each weight of an edge or a face belongs to."""
 _FEATURES = np.r_[np.tile(np.arange(6), 2), np.tile(6 + np.arange(4), 3)]
 
@@ -47,43 +50,81 @@ class Search(NamedTuple):
     normal: Vec3
     """Of all directions so far, that along which the cores are farthest apart."""
     gap: Array
+    turns: Array
     done: Array
 
 
 def search(a: Hull, b: Hull, guesses: Vec3, clear: Array, size: Array, wanted: Array) -> Search:
     """Start from the best of a stack of normals, and keep the origin `clear` of the difference."""
     a, b, guesses, clear, size = jax.lax.stop_gradient((a, b, guesses, clear, size))
+    low = -(a.vertices[:, None].dot(-guesses).max(0) + b.vertices[:, None].dot(guesses).max(0))
+    for hull in (hull for hull in (a, b) if hull.disc is not None):
+        low -= hull.disc * guesses.cross(hull.axis).length()
+    first = candidate(guesses, first_largest(jnp.where(guesses.dot(guesses) > 0.5, low, -FAR)))
+
     rounding = jnp.finfo(size.dtype).eps
     tolerance = size * rounding**0.75 + clear * (2e4 * rounding)
-
-    def support(direction: Vec3) -> tuple[Corner, Array]:
-        vertices = a.farthest(-direction), b.farthest(direction)
-        ends = a.support(-direction, vertices[0]), b.support(direction, vertices[1])
-        return fence((Corner(*ends, *vertices), (ends[0] - ends[1]).dot(direction)))
-
-    def turn(carry: tuple[int, Search]) -> tuple[int, Search]:
-        count, old = fence(carry)
-        corner, gap = support(old.direction)
-        reached = _mean(old.corners.a - old.corners.b, old.weights).dot(old.direction)
-        settled = (count > 0) & (reached - gap <= tolerance) & (gap <= old.gap + tolerance)
-        normal, gap = select(gap > old.gap, (old.direction, gap), (old.normal, old.gap))
-
-        spare = jnp.argmin(old.weights, axis=0) == np.arange(4)[:, None, None]
-        corners = fence(select(spare | (count == 0), corner, old.corners))
-        shift = normal * guarded.at_least(clear - gap, 0.0)
-        weights, point = _nearest_on_simplex(fence(corners.a - corners.b + shift))
-        new = Search(corners, weights, point.unit(), normal, gap, settled)
-        return count + 1, select(old.done | settled, old._replace(done=old.done | settled), new)
-
-    low = -(a.vertices[:, None].dot(-guesses).max(0) + b.vertices[:, None].dot(guesses).max(0))
-    for hull in (hull for hull in (a, b) if hull.core.disc is not None):
-        low -= hull.core.disc * guesses.cross(hull.axes.z).length()
-    first = candidate(guesses, jnp.argmax(jnp.where(guesses.dot(guesses) > 0.5, low, -FAR), 0))
-    four = jnp.zeros((4, *first.x.shape), size.dtype)
+    items, worlds = first.x.shape
+    a, b, first, clear, tolerance, wanted = jax.tree.map(
+        lambda leaf: _in_one_row(leaf, items, worlds),
+        (a, b, first, clear, tolerance, wanted & (first.x == first.x)),
+        is_leaf=_is_vector,
+    )
+    four = jnp.zeros((4, *clear.shape), size.dtype)
     nowhere, vertex = Vec3.of(four, four, four), four.astype(int)
-    corners, done = Corner(nowhere, nowhere, vertex, vertex), ~wanted & (four[0] == 0)
-    start = Search(corners, four, first, first, four[0] - FAR, done)
-    return jax.lax.while_loop(lambda c: (c[0] < MOST_TURNS) & ~c[1].done.all(), turn, (0, start))[1]
+    corners = Corner(nowhere, nowhere, vertex, vertex)
+    start = Search(corners, four, first, first, four[0] - FAR, vertex[0], ~wanted)
+    found = until_done(_turn, (a, b, clear, tolerance), start)
+    return jax.tree.map(lambda leaf: _in_items(leaf, items), found, is_leaf=_is_vector)
+
+
+def _turn(given: tuple[Hull, Hull, Array, Array], old: Search) -> Search:
+    (a, b, clear, tolerance), old = given, fence(old)
+    vertices = a.farthest(-old.direction), b.farthest(old.direction)
+    ends = fence((a.support(-old.direction, vertices[0]), b.support(old.direction, vertices[1])))
+    gap = (ends[0] - ends[1]).dot(old.direction)
+    reached = _mean(old.corners.a - old.corners.b, old.weights).dot(old.direction)
+    tolerance *= jnp.left_shift(1, (old.turns - TURNS[gap.dtype.name]).clip(0, 30))
+    settled = (old.turns > 0) & (reached - gap <= tolerance) & (gap <= old.gap + tolerance)
+    normal, gap = select(gap > old.gap, (old.direction, gap), (old.normal, old.gap))
+
+    spare = first_largest(-old.weights) == np.arange(4)[:, None, None]
+    corners = fence(select(spare | (old.turns == 0), Corner(*ends, *vertices), old.corners))
+    shift = normal * guarded.at_least(clear - gap, 0.0)
+    weights, point = _nearest_on_simplex(fence(corners.a - corners.b + shift))
+    new = Search(
+        corners,
+        weights,
+        point.unit(),
+        normal,
+        gap,
+        old.turns + 1,
+        ~jnp.isfinite(gap) | (old.turns >= MOST_TURNS),
+    )
+    return select(old.done | settled, old._replace(done=old.done | settled), new)
+
+
+def _is_vector(node: object) -> bool:
+    return isinstance(node, Vec3)
+
+
+def _in_one_row(leaf: Any, items: int, worlds: int) -> Any:
+    """The items, as further worlds of a single one."""
+    if isinstance(leaf, Vec3):
+        return Vec3(_in_one_row(leaf.array.swapaxes(-3, -2), items, worlds).swapaxes(-3, -2))
+    return jnp.broadcast_to(leaf, (*leaf.shape[:-2], items, worlds)).reshape(
+        *leaf.shape[:-2], 1, -1
+    )
+
+
+def _in_items(leaf: Any, items: int) -> Any:
+    if isinstance(leaf, Vec3):
+        return Vec3(_in_items(leaf.array.swapaxes(-3, -2), items).swapaxes(-3, -2))
+    return leaf.reshape(*leaf.shape[:-2], items, -1)
+
+
+def _picked(corners: Vec3, rows: np.ndarray) -> Vec3:
+    return fence(concatenate([corners[row : row + 1] for row in rows]))
 
 
 def _mean(points: Vec3, weights: Array) -> Vec3:
@@ -92,13 +133,13 @@ def _mean(points: Vec3, weights: Array) -> Vec3:
 
 def _nearest_on_simplex(corners: Vec3) -> tuple[Array, Vec3]:
     """The point of a tetrahedron's surface that is nearest the origin, and its corners' weights."""
-    start, end = (gather(corners, ends) for ends in _EDGES)
+    start, end = (_picked(corners, ends) for ends in _EDGES)
     edge = end - start
     inverse = guarded.inverse_sqrt(edge.dot(edge))
     along = fence(guarded.clamp(-start.dot(edge) * inverse**2, 0.0, 1.0))
     on_edges = (start + edge * along).without(edge * (inverse * (along > 0) * (along < 1)))
 
-    apex, *others = (gather(corners, ends) for ends in _FACES)
+    apex, *others = (_picked(corners, ends) for ends in _FACES)
     u, v = (other - apex for other in others)
     across = u.cross(v)
     square = across.dot(across)
@@ -109,7 +150,8 @@ def _nearest_on_simplex(corners: Vec3) -> tuple[Array, Vec3]:
 
     points = fence(concatenate([on_edges, scaled * across.dot(apex)]))
     squares = points.dot(points)  # in a tie a face wins, whose normal is the more precise
-    best = jnp.argmin(concatenate([squares[:6], jnp.where(over, squares[6:] * 0.9999, FAR**2)]), 0)
+    best = first_largest(-concatenate([squares[:6], jnp.where(over, squares[6:] * 0.9999, FAR**2)]))
     shares = concatenate([1 - along, along, 1 - on_u - on_v, on_u, on_v])
-    shares = jnp.where(best == _FEATURES[:, None, None], shares, 0.0)
-    return product(shares[None], _SHARES[:, :, None, None], summed=1), candidate(points, best)
+    shares = fence(jnp.where(best == _FEATURES[:, None, None], shares, 0.0))
+    weights = [sum(shares[row] for row in np.flatnonzero(corner == _SHARES)) for corner in range(4)]
+    return jnp.stack(weights), candidate(points, best)

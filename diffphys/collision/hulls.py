@@ -2,23 +2,22 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from diffphys.collision.features import candidate
-from diffphys.collision.manifold import Collider, Core
-from diffphys.core.kernels import fence
-from diffphys.core.vectors import Mat3, Vec3
+from diffphys.collision.manifold import Collider
+from diffphys.core.kernels import fence, first_largest
+from diffphys.core.vectors import Vec3
 
 
 class Hull(NamedTuple):
     vertices: Vec3
     """`(vertices, items, ...)`."""
-    axes: Mat3
-    core: Core
+    axis: Vec3
+    disc: Array | None
 
     def farthest(self, direction: Vec3) -> Array:
-        return jnp.argmax(self.vertices.dot(direction), axis=0)
+        return first_largest(self.vertices.dot(direction))
 
     def support(self, direction: Vec3, vertex: Array | None = None) -> Vec3:
         vertex = self.farthest(direction) if vertex is None else vertex
@@ -26,15 +25,15 @@ class Hull(NamedTuple):
 
     def on_rim(self, center: Vec3, direction: Vec3) -> Vec3:
         """The point of the disc around `center` that lies farthest in a direction."""
-        if self.core.disc is None:
+        if self.disc is None:
             return center
         # Twice, because rounding tilts what is left of a direction that is nearly the axis.
-        spoke = direction.without(self.axes.z).unit().without(self.axes.z)
-        return center + spoke * self.core.disc
+        spoke = direction.without(self.axis).unit().without(self.axis)
+        return center + spoke * self.disc
 
 
 def placed(shape: Collider, origin: Vec3) -> Hull:
     """The shape's core, measured from `origin`."""
     assert shape.core
     turned = shape.axes.apply(Vec3(shape.core.vertices.array.swapaxes(0, 1)))
-    return Hull(fence(turned + (shape.center - origin)), shape.axes, shape.core)
+    return Hull(fence(turned + (shape.center - origin)), shape.axes.z, shape.core.disc)

@@ -17,7 +17,7 @@ from diffphys.collision.hulls import Hull
 from diffphys.collision.manifold import Collider
 from diffphys.core import guarded
 from diffphys.core.indexing import concatenate
-from diffphys.core.kernels import fence, total
+from diffphys.core.kernels import fence, first_largest, total
 from diffphys.core.vectors import Vec3, select
 
 ALIGNED = 5e-3
@@ -51,9 +51,9 @@ class Feature(NamedTuple):
         """How far the point moves along a rim when the normal turns by `across`."""
         if self.capped is None:
             return across * 0.0
-        tangent = self.hull.axes.z.cross(normal)
+        tangent = self.hull.axis.cross(normal)
         square = guarded.at_least(tangent.dot(tangent), ALIGNED**2)
-        return tangent * (self.hull.core.disc * tangent.dot(across) / (square * jnp.sqrt(square)))
+        return tangent * (self.hull.disc * tangent.dot(across) / (square * jnp.sqrt(square)))
 
 
 class Nearest(NamedTuple):
@@ -87,8 +87,7 @@ def nearest(a: Collider, b: Collider, hulls: tuple[Hull, Hull], wanted: Array) -
     guesses = concatenate([_ways_out(b, offset), -_ways_out(a, -offset), offset.unit()[None]])
     found = gjk.search(*hulls, guesses, clear, size, wanted)
 
-    corners, weights = found.corners, found.weights
-    normal = select(found.done, found.direction, found.normal)
+    corners, weights, normal = found[:3]
     of_a = _feature(hulls[0], corners.a, corners.vertex_a, weights, normal)
     of_b = _feature(hulls[1], corners.b, corners.vertex_b, weights, normal)
     return Nearest(of_a, of_b, fence(_sharpened(of_a, of_b, normal, clear)))
@@ -100,20 +99,20 @@ def _ways_out(shape: Collider, offset: Vec3) -> Vec3:
     axes = Vec3(jnp.moveaxis(shape.axes.array, -3, 0))
     normals, heights = Vec3(shape.core.normals.array.swapaxes(0, 1)), shape.core.heights
     above = normals.dot(shape.axes.apply_transposed(offset)) - heights.swapaxes(0, 1)
-    face = shape.axes.apply(candidate(normals, jnp.argmax(above, axis=0)))
+    face = shape.axes.apply(candidate(normals, first_largest(above)))
     return concatenate([axes * guarded.sign(axes.dot(offset)), face[None]])
 
 
 def _feature(hull: Hull, points: Vec3, vertices: Array, weights: Array, normal: Vec3) -> Feature:
-    corners, heaviest = candidate(hull.vertices, vertices), jnp.argmax(weights, axis=0)
+    corners, heaviest = candidate(hull.vertices, vertices), first_largest(weights)
     own = jnp.take_along_axis(vertices, heaviest[None], axis=0)
     others = jnp.where(vertices == own, 0.0, weights)
-    edge = candidate(corners, jnp.argmax(others, axis=0)) - candidate(corners, heaviest)
+    edge = candidate(corners, first_largest(others)) - candidate(corners, heaviest)
     base, edge = total(corners * weights, 0), edge.unit() * (others.max(0) > 0)
-    if hull.core.disc is None:
+    if hull.disc is None:
         return fence(Feature(hull, base, edge, None))
-    axis = hull.axes.z
-    capped = (hull.core.disc > 0) & (axis.cross(normal).length() < ALIGNED)
+    axis = hull.axis
+    capped = (hull.disc > 0) & (axis.cross(normal).length() < ALIGNED)
     spoke = jax.lax.stop_gradient(total(points * weights, 0) - base).without(axis)
     return fence(Feature(hull, base + spoke * capped, edge, capped))
 

@@ -29,7 +29,7 @@ def box_plane(a: Collider, b: Collider) -> Contact:
 def convex_plane(a: Collider, b: Collider) -> Contact:
     """Four points, from the lowest of all and the corners of the face that looks down."""
     hull, up = placed(a, a.center), b.axes.z
-    points = concatenate([hull.support(-up)[None], facing(hull, -up).outline(-up)])
+    points = concatenate([hull.support(-up)[None], facing(a, hull, -up).outline(-up)])
     return chosen(_above(points, a, b), up, a.reach)
 
 

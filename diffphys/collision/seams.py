@@ -24,7 +24,7 @@ class Seams(NamedTuple):
 
     def normal(self, triangle: Hull, point: Vec3, normal: Vec3, size: Array) -> tuple[Vec3, Array]:
         """The triangle's own normal, if a neighbour hides the edge that the nearest point is on."""
-        corners, up = triangle.vertices[:3], triangle.axes.z
+        corners, up = triangle.vertices[:3], triangle.axis
         on_edge = (point - corners).without(_edges(corners)).length() < TOLERANCE * size
         leaning = (on_edge & (self.wings.dot(normal) > TOLERANCE)).any(0)
         hidden = self.present & (leaning | self.buried)
@@ -34,7 +34,7 @@ class Seams(NamedTuple):
     def on_ridge(self, triangle: Hull, points: Vec3, up: Vec3, size: Array) -> Array:
         """Whether each of a stack of points lies over an edge at which the surface falls away."""
         corners = triangle.vertices[:3]
-        inward, rise = triangle.axes.z.cross(_edges(corners)), self.wings.dot(up)
+        inward, rise = triangle.axis.cross(_edges(corners)), self.wings.dot(up)
         ridge = (rise < -TOLERANCE) | ((rise < TOLERANCE) & (self.wings.dot(inward) > 0))
         over = jnp.abs((points[:, None] - corners).dot(inward)) < 2 * TOLERANCE * size
         return (ridge & over).any(1)

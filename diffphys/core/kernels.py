@@ -95,6 +95,16 @@ def cross(a: Array, b: Array) -> Array:
     return _cross.bind(*broadcast(*_alike(a, b)))
 
 
+@jax.jit
+def first_largest(values: Array) -> Array:
+    """`argmax` over a short first axis, as comparisons that XLA vectorises."""
+    best, *others = jnp.unstack(fence(jax.lax.stop_gradient(values)))
+    place = jnp.zeros(best.shape, int)
+    for number, value in enumerate(others, 1):
+        place, best = jnp.where(value > best, number, place), jnp.maximum(value, best)
+    return fence(place)
+
+
 def _alike(*values: Any) -> list[Array]:
     """Arrays of one floating type and one rank. NumPy constants take the type of the others."""
     traced = [value for value in values if isinstance(value, Array)]

@@ -6,6 +6,7 @@ Python calls and TOML files make the same records, so `checked` is the only vali
 import dataclasses
 import math
 import numbers
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
@@ -68,8 +69,8 @@ class Numbers:
         return array.astype(float)
 
     def _error(self, name: str, value: Any, wanted: str) -> DiffphysError:
-        shown = repr(value.tolist() if isinstance(value, np.ndarray) and value.size < 10 else value)
-        shown = shown if len(shown) < 200 else f"{' '.join(shown[:200].split())} ..."
+        small = isinstance(value, np.ndarray) and value.size < 10
+        shown = textwrap.shorten(repr(value.tolist() if small else value), 200, placeholder=" ...")
         unit = f" ({self.unit})" if self.unit else ""
         return DiffphysError(f"{name} is {shown}, but must be {wanted}{unit}.")
 

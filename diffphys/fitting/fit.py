@@ -15,6 +15,7 @@ from diffphys.fitting.objective import Objective
 from diffphys.fitting.predict import check_one_world
 from diffphys.fitting.progress import stage
 from diffphys.fitting.search import search
+from diffphys.simulation.contact.overflow import warn_if_overflowed
 from diffphys.simulation.reset import reset
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.trajectory import Trajectory
@@ -91,6 +92,7 @@ def fit(
             objective, valley, optimizer, iterations, report
         )
 
+    warn_if_overflowed(comparison.overflow, params)
     fitted = space.in_scene(point)
     shared = {name: value for name, value in fitted.items() if name in state}
     own = {

@@ -10,13 +10,14 @@ from jax import Array
 
 from diffphys import rotations
 from diffphys.core.errors import DiffphysError, located, suggestion
-from diffphys.core.named import pick, split_name
+from diffphys.core.named import split_name
 from diffphys.fitting.free import Space
-from diffphys.fitting.predict import Schedule, check_recording, make_schedule, padded, sample
+from diffphys.fitting.predict import Schedule, make_schedule, padded, sample
 from diffphys.fitting.starts import Start, estimate_start
 from diffphys.simulation.readouts import read
-from diffphys.simulation.state import FLAGS, Params, State
-from diffphys.simulation.trajectory import Trajectory
+from diffphys.simulation.state import Params, State
+from diffphys.simulation.topology import FLAGS
+from diffphys.simulation.trajectory import Trajectory, check_single, whole_channels
 
 KNEE = 0.05
 """The loss is quadratic in errors below this fraction of a channel's scale, and linear above."""
@@ -44,6 +45,7 @@ class Comparison(NamedTuple):
     losses: Array
     """They sum to the whole loss."""
     diverged: Array
+    overflow: Array
 
 
 class Objective:
@@ -59,7 +61,7 @@ class Objective:
         times, channels = [], []
         for number, recording in enumerate(recordings):
             with located(f"recording {number}"):
-                check_recording(recording)
+                check_single(recording, fewest=2)
                 times.append(np.asarray(recording.time, float))
                 channels.append(_whole_channels(state, params, recording))
         observed = _observed(channels, observe)
@@ -81,18 +83,18 @@ class Objective:
         """With a point of the free space for each recording."""
         vary = data.starts | {name: data.starts[name] + shift for name, shift in shifts.items()}
         vary, names = _overlaid(vary, self.space.in_scene(points)), tuple(data.observed)
-        model, diverged = sample(self.state, self.params, vary, data.schedule, self.steps, names)
+        model, flags = sample(self.state, self.params, vary, data.schedule, self.steps, names)
         errors = {name: _error(name, model[name], rows) for name, rows in data.observed.items()}
         ratios = jnp.stack([(e**2).sum(-1) / self.scales[name] ** 2 for name, e in errors.items()])
         # sqrt(ratio + KNEE^2) - KNEE, in a form that does not cancel for small errors
         losses = (ratios / (jnp.sqrt(ratios + KNEE**2) + KNEE)).sum(0) / self.count
-        return Comparison(model, errors, losses, diverged)
+        return Comparison(model, errors, losses, **flags)
 
     def compare_many(self, data: Data, points: Array) -> tuple[dict[str, Array], Array]:
         """The errors and losses, with candidates first. The loss is infinite once one diverges."""
         count, recordings = len(points), len(data.progress)
         tiled = jax.tree.map(lambda leaf: jnp.tile(leaf, (count, *[1] * (leaf.ndim - 1))), data)
-        _, errors, losses, diverged = self.compare(tiled, jnp.repeat(points, recordings, 0), {})
+        _, errors, losses, diverged, _ = self.compare(tiled, jnp.repeat(points, recordings, 0), {})
         found = errors, jnp.where(diverged | jnp.isnan(losses), jnp.inf, losses)
         return jax.tree.map(lambda leaf: leaf.reshape(count, recordings, *leaf.shape[1:]), found)
 
@@ -132,19 +134,12 @@ def _seen(observed: Array | np.ndarray) -> np.ndarray:
 
 
 def _whole_channels(state: State, params: Params, recording: Trajectory) -> dict[str, np.ndarray]:
-    """The channels under their plain names, with NaN for components that they lack."""
-    channels: dict[str, np.ndarray] = {}
-    for name, given in recording.channels.items():
-        base, rows = split_name(name)[0], np.asarray(given, float)
-        if base in ("time", *FLAGS):
-            continue
-        shape = state._shape(base) if base in state else read(state, params, base).shape
-        whole = channels.setdefault(base, np.full((len(rows), *shape), np.nan))
-        part = pick(whole, name, shape)
-        if rows.shape != part.shape:
-            raise DiffphysError(f'"{name}" has shape {rows.shape}, but must have {part.shape}.')
-        part[...] = rows
-    return channels
+    def shape(name: str) -> tuple[int, ...] | None:
+        if name in ("time", *FLAGS):
+            return None
+        return state._shape(name) if name in state else read(state, params, name).shape
+
+    return whole_channels(recording, shape)
 
 
 def _observed(

@@ -12,10 +12,12 @@ from jax import Array
 from diffphys.core import guarded
 from diffphys.core.errors import DiffphysError
 from diffphys.simulation.batch import varied
+from diffphys.simulation.contact.overflow import warn_if_overflowed
 from diffphys.simulation.controls import whole_controls
 from diffphys.simulation.rollout import rollout_batch
 from diffphys.simulation.state import Params, State, check_together
-from diffphys.simulation.trajectory import Trajectory
+from diffphys.simulation.topology import FLAGS
+from diffphys.simulation.trajectory import Trajectory, check_single
 
 MOST_STEPS = 2_000_000
 ROUNDING = 1e-3
@@ -39,11 +41,12 @@ def predict(state: State, params: Params, recording: Trajectory) -> Trajectory:
     `state` is the state at the recording's first time, such as one of a fit's `states`.
     """
     check_one_world(state, params)
-    check_recording(recording)
+    check_single(recording, fewest=2)
     steps, schedule = make_schedule([recording], params)
     names = tuple(recording.channels or state.names())
     start = state.replace({"time": recording.time[0]})
-    channels, _ = sample(start, params, {}, schedule, steps, names)
+    channels, flags = sample(start, params, {}, schedule, steps, names)
+    warn_if_overflowed(flags["overflow"], params)
     return Trajectory(recording.time, {n: channels[n][0] for n in names}, recording.controls)
 
 
@@ -51,18 +54,6 @@ def check_one_world(state: State, params: Params) -> None:
     check_together(state, params)
     if state._leading() or params._leading():
         raise DiffphysError("Expected the state and params of one world, but got a batch.")
-
-
-def check_recording(recording: Trajectory) -> None:
-    if not isinstance(recording, Trajectory):
-        raise DiffphysError(
-            f"Expected a Trajectory, such as read_trajectory gives, but got {recording!r}."
-        )
-    if recording.time.ndim != 1:
-        raise DiffphysError("This trajectory is a batch. Take one world with .world(index).")
-    time = np.asarray(recording.time)
-    if len(time) < 2 or not np.isfinite(time).all() or not (np.diff(time) > 0).all():
-        raise DiffphysError("A recording needs at least two times, each later than the last.")
 
 
 def make_schedule(recordings: Sequence[Trajectory], params: Params) -> tuple[int, Schedule]:
@@ -100,12 +91,12 @@ def sample(
     schedule: Schedule,
     steps: int,
     names: tuple[str, ...],
-) -> tuple[dict[str, Array], Array]:
+) -> tuple[dict[str, Array], dict[str, Array]]:
     """Roll out a world for each row of the schedule, and interpolate linearly between steps.
 
-    Also returns whether each world had diverged by each sample.
+    Also returns each world's flags at each sample.
     """
-    record = [*dict.fromkeys([*names, "diverged"])]
+    record = [*dict.fromkeys([*names, *FLAGS])]
     state, params = varied(state, params, dict(vary), follow=True) if vary else (state, params)
     path = rollout_batch(state, params, steps, controls=schedule.controls, record=record)
     worlds = jnp.arange(len(schedule.step))[:, None]
@@ -117,7 +108,9 @@ def sample(
             value *= guarded.inverse_sqrt((value**2).sum(-1, keepdims=True))
         return value
 
-    return {name: at_samples(name) for name in names}, at_samples("diverged") > 0
+    return {name: at_samples(name) for name in names}, {
+        flag: at_samples(flag) > 0 for flag in FLAGS
+    }
 
 
 def _held(

@@ -129,11 +129,7 @@ def _params(scene: Settings, parts: list[Any]) -> Params:
         contact=scene.contact,
         sweeps=scene.sweeps,
         restitution_threshold=float(scene.restitution_threshold),
-        bodies=tuple(
-            BodyEntry(part.name, part.shape.kind if part.shape else None, part.motion)
-            for part in parts
-            if isinstance(part, Body)
-        ),
+        bodies=tuple(BodyEntry(part.name, part.motion) for part in parts if isinstance(part, Body)),
         planes=tuple(part.name for part in parts if isinstance(part, Plane)),
         springs=tuple(Link(p.name, p.a, p.b) for p in parts if isinstance(p, Spring)),
         touching=replace(touching, budget=choose_budget(touching, scene.contact_budget, values)),

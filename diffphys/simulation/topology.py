@@ -22,7 +22,6 @@ TWISTS = ("rolling_friction", "spinning_friction")
 
 class BodyEntry(NamedTuple):
     name: str
-    shape: str | None
     motion: str
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -130,3 +130,33 @@ def _as_array(name: str, rows: Any) -> Any:
         return np.asarray(rows, float)
     except (TypeError, ValueError):
         raise DiffphysError(f'"{name}" must be an array of numbers.') from None
+
+
+def check_single(trajectory: Trajectory, fewest: int = 1) -> None:
+    """Raise an error unless this is one world's trajectory, with so many times, in order."""
+    if not isinstance(trajectory, Trajectory):
+        raise DiffphysError(
+            f"Expected a Trajectory, such as read_trajectory gives, but got {trajectory!r}."
+        )
+    if trajectory.time.ndim != 1:
+        raise DiffphysError("This trajectory is a batch. Take one world with .world(index).")
+    time, count = np.asarray(trajectory.time), "one time" if fewest == 1 else "two times"
+    if len(time) < fewest or not np.isfinite(time).all() or not (np.diff(time) > 0).all():
+        raise DiffphysError(f"A trajectory needs at least {count}, each later than the last.")
+
+
+def whole_channels(
+    trajectory: Trajectory, shape_of: Callable[[str], tuple[int, ...] | None]
+) -> dict[str, np.ndarray]:
+    """The channels that have a shape, under their plain names, with NaN for missing parts."""
+    channels: dict[str, np.ndarray] = {}
+    for name, given in trajectory.channels.items():
+        base, rows = split_name(name)[0], np.asarray(given, float)
+        if (shape := shape_of(base)) is not None:
+            part = pick(
+                channels.setdefault(base, np.full((len(rows), *shape), np.nan)), name, shape
+            )
+            if rows.shape != part.shape:
+                raise DiffphysError(f'"{name}" has shape {rows.shape}, but must have {part.shape}.')
+            part[...] = rows
+    return channels

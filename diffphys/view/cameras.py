@@ -7,8 +7,8 @@ import numpy as np
 from diffphys.core.errors import DiffphysError
 from diffphys.core.records import Choice, Numbers, vector
 from diffphys.core.turns import as_rotation, rotation_type
-from diffphys.simulation.trajectory import Trajectory
-from diffphys.view.resampling import check_single, filled
+from diffphys.simulation.trajectory import Trajectory, check_single
+from diffphys.view.resampling import filled
 
 UP = np.array([0.0, 0.0, 1.0])
 BEHIND = (-7.0, 0.0, 2.0)

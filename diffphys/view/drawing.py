@@ -1,16 +1,14 @@
 """What there is to see in each frame, as meshes and lines that any renderer can draw."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from diffphys.core.errors import DiffphysError, suggestion
-from diffphys.geometry.compound import SHAPES
 from diffphys.simulation.state import Params, State
-from diffphys.simulation.topology import BodyEntry
 from diffphys.view import marks
+from diffphys.view.bodies import body_meshes
 from diffphys.view.marks import Colour, Lines
 from diffphys.view.meshes import Mesh, shape_mesh
 from diffphys.view.poses import Poses
@@ -104,8 +102,10 @@ def body_row(params: Params, name: str, option: str) -> int:
 def _copies(
     poses: Poses, colours: list[Colour], shown: np.ndarray, opacity: float, size: float
 ) -> Iterator[Solids]:
-    for row in np.flatnonzero(shown):
-        mesh = _mesh(poses.params, poses.params._static.bodies[row], size)
+    """A body with no shape is a small ball."""
+    meshes = body_meshes(poses.params)
+    for row in np.flatnonzero(shown).tolist():
+        mesh = meshes.get(row) or shape_mesh("sphere", size / 2)
         pose = poses.position[:, [row]], poses.orientation[:, [row]]
         yield Solids(mesh, opacity, *pose, np.array([colours[row]]))
 
@@ -120,19 +120,11 @@ def _batched(copies: list[Solids]) -> list[Solids]:
     ]
 
 
-def _mesh(params: Params, body: BodyEntry, size: float) -> Mesh:
-    """A body with no shape is a small ball."""
-    if body.shape is None:
-        return shape_mesh("sphere", size / 2)
-    fields = [
-        params[f"{body.name}.{field.name}"] for field in dataclasses.fields(SHAPES[body.shape])
-    ]
-    return shape_mesh(body.shape, *np.hstack(fields).tolist())
-
-
 def _mark_size(state: State, params: Params) -> float:
     """The length of a joint's axes, in m: to suit the bodies' shapes, or else the scene."""
-    bodies = [body for body in params._static.bodies if body.shape and body.motion != "static"]
-    reaches = [np.linalg.norm(_mesh(params, body, 0.0).vertices, axis=1).max() for body in bodies]
+    static, meshes = params._static.moves("static"), body_meshes(params).items()
+    reaches = [
+        np.linalg.norm(mesh.vertices, axis=1).max() for row, mesh in meshes if not static[row]
+    ]
     spread = np.ptp(np.vstack([np.zeros(3), np.asarray(state._tables["position"])]), axis=0).max()
     return float(0.4 * np.median(reaches) if reaches else 0.1 * spread or 0.1)

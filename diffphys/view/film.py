@@ -10,11 +10,11 @@ from diffphys.core.errors import DiffphysError
 from diffphys.core.records import Count, Numbers
 from diffphys.core.turns import as_rotation
 from diffphys.simulation.state import Params, State, check_together
-from diffphys.simulation.trajectory import Trajectory
+from diffphys.simulation.trajectory import Trajectory, check_single
 from diffphys.view.cameras import Camera, chase_camera, looking
 from diffphys.view.drawing import Drawing, body_row, draw
 from diffphys.view.poses import Poses, check_complete, followed, standing
-from diffphys.view.resampling import check_single, resampled
+from diffphys.view.resampling import resampled
 
 FIELD_OF_VIEW = np.radians(40)
 """From the bottom of the picture to the top."""

@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from diffphys.geometry.triangles import grid_triangles
+
 AROUND, RINGS = 24, 6
 """The facets around a ball or a capsule, and from its equator to a pole."""
 
@@ -31,6 +33,17 @@ def _capsule(radius: float, length: float = 0.0) -> Mesh:
     cap = np.c_[radius * np.cos(rise), length / 2 + radius * np.sin(rise)]
     tube = np.c_[np.full(3, radius), np.array([-1, 0, 1]) * length / 4]
     profile = np.vstack([cap[::-1] * (1, -1), tube, cap] if length else [cap[:0:-1] * (1, -1), cap])
+    return _turned(profile)
+
+
+def _cylinder(radius: float, length: float) -> Mesh:
+    """Each rim comes twice, so that it stays sharp."""
+    side = np.c_[np.ones(7), [-1, -1, -0.5, 0, 0.5, 1, 1]]
+    return _turned(np.vstack([(0, -1), side, (0, 1)]) * (radius, length / 2))
+
+
+def _turned(profile: np.ndarray) -> Mesh:
+    """Around z, from the radius and height of points that run from bottom to top."""
     angle = np.linspace(0, 2 * np.pi, AROUND + 1)
     width, height = profile.T[:, :, None]
     vertices, faces = _sheet(
@@ -58,9 +71,12 @@ def _box(*size: float) -> Mesh:
 
 def _sheet(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The vertices and triangles of a grid of points `(rows, columns, 3)`."""
-    index = np.arange(grid[..., 0].size).reshape(grid.shape[:2])
-    corners = np.stack([index[:-1, :-1], index[:-1, 1:], index[1:, 1:], index[1:, :-1]], -1)
-    return grid.reshape(-1, 3), corners[..., [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
+    return grid.reshape(-1, 3), grid_triangles(*grid.shape[:2])[:, ::-1]
 
 
-_BUILDERS: dict[str, Callable[..., Mesh]] = {"sphere": _capsule, "capsule": _capsule, "box": _box}
+_BUILDERS: dict[str, Callable[..., Mesh]] = {
+    "sphere": _capsule,
+    "capsule": _capsule,
+    "box": _box,
+    "cylinder": _cylinder,
+}

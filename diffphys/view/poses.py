@@ -6,12 +6,11 @@ import jax
 import numpy as np
 
 from diffphys.core.errors import DiffphysError, quoted, suggestion
-from diffphys.core.named import pick, split_name
 from diffphys.core.turns import as_rotation
 from diffphys.simulation.batch import batch
 from diffphys.simulation.state import Params, State
-from diffphys.simulation.trajectory import Trajectory
-from diffphys.view.resampling import check_single, resampled
+from diffphys.simulation.trajectory import Trajectory, check_single, whole_channels
+from diffphys.view.resampling import resampled
 
 POSE = ("position", "orientation")
 
@@ -74,20 +73,15 @@ def check_complete(poses: Poses) -> None:
 def _pose_channels(trajectory: Trajectory, state: State, params: Params) -> dict[str, np.ndarray]:
     """Whole positions and orientations, from the joints' positions if there are no others."""
     parts = {name.partition(".")[0] for name in [*state.names(), *params.names()]}
-    channels: dict[str, np.ndarray] = {}
-    for name, rows in trajectory.channels.items():
-        base, (part, dot, _) = split_name(name)[0], name.partition(".")
+    for name in trajectory.channels:
+        part, dot, _ = name.partition(".")
         if dot and part not in parts:
             raise DiffphysError(
                 f'The trajectory does not match the scene: it has "{name}", but the scene has no '
                 f'"{part}". {suggestion(part, [body.name for body in params._static.bodies])}'
             )
-        if base in state and base.rpartition(".")[2] in (*POSE, "angle", "offset"):
-            shape = state._shape(base)
-            whole = channels.setdefault(base, np.full((len(rows), *shape), np.nan))
-            if (own := pick(whole, name, shape)).shape != rows.shape:
-                raise DiffphysError(f'"{name}" has shape {rows.shape}, but must have {own.shape}.')
-            own[...] = rows
+    placing = {name for name in state if name.rpartition(".")[2] in (*POSE, "angle", "offset")}
+    channels = whole_channels(trajectory, lambda n: state._shape(n) if n in placing else None)
     poses = {name: rows for name, rows in channels.items() if name.endswith(POSE)}
     if poses or not channels:
         return poses

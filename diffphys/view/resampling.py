@@ -4,17 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from diffphys.core.errors import DiffphysError
 from diffphys.simulation.trajectory import Trajectory
-
-
-def check_single(trajectory: Trajectory) -> None:
-    if not isinstance(trajectory, Trajectory):
-        raise DiffphysError(f"Expected a Trajectory, but got {trajectory!r}.")
-    if trajectory.time.ndim != 1:
-        raise DiffphysError("This trajectory is a batch. Take one world with .world(index).")
-    if not len(trajectory) or not (np.diff(trajectory.time) > 0).all():
-        raise DiffphysError("A trajectory needs at least one time, each later than the last.")
 
 
 def filled(trajectory: Trajectory, name: str) -> np.ndarray:

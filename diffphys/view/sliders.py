@@ -136,7 +136,8 @@ class Panel:
         with self.server.atomic():
             self.stage.show(draw(run.start, [poses], contacts=self.contacts), self.camera, 0)
             diverged = ": diverged, so restart" if run.state["diverged"] else ""
-            self.status.value = f"{run.state['time']:.1f} s{diverged}"
+            overflow = ": raise contact_budget" if run.state["overflow"] else ""
+            self.status.value = f"{run.state['time']:.1f} s{diverged or overflow}"
 
     def _chasing(self, row: int, before: Poses, now: Poses) -> cameras.Camera:
         nose, _, up = now.turn(row).as_matrix()[0].T

@@ -55,7 +55,9 @@ class Heap:
     def walls(self) -> list[dp.Body]:
         out, long, high = (self.width + WALL) / 2, self.width + 2 * WALL, 2.5 * self.width
         return [
-            dp.Body(f"wall{i}", dp.Box(size), position=(x * out, y * out, high / 2), motion="static")
+            dp.Body(
+                f"wall{i}", dp.Box(size), position=(x * out, y * out, high / 2), motion="static"
+            )
             for i, (x, y) in enumerate([(1, 0), (-1, 0), (0, 1), (0, -1)])
             for size in [(WALL, long, high) if x else (long, WALL, high)]
         ]

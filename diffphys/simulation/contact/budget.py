@@ -43,7 +43,7 @@ def _estimate(touching: Touching, values: Values) -> int:
             FEWEST_TRIANGLES, MOST_TRIANGLES
         )
         count += near.clip(0, sum(len(form.triangles or ()) for _, form in touching.terrains)).sum()
-    return math.ceil(count)
+    return math.ceil(count) if count < 64 else 64 * math.ceil(count / 64)  # whole SIMD lanes
 
 
 def _width(form: Form, values: Values) -> float:

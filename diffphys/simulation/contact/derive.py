@@ -30,7 +30,7 @@ FIELDS = {
 }
 """What each model needs to know of a pair, besides its frictions."""
 DEFAULT_FRICTION = 0.5
-SWEEPS_ALONE, SWEEPS_FOUND, SWEEPS_COUPLED = 3, 6, 12
+SWEEPS_ALONE, SWEEPS_FOUND, SWEEPS_COUPLED = 3, 4, 12
 """The sweeps in each pass: if no dynamic body can push another, with a broad phase, and else."""
 STANDING = 0.02
 """A broad phase finds the pairs within this fraction of a body's thickness, however slow it is."""

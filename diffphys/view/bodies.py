@@ -1,0 +1,74 @@
+"""The mesh of a whole body, from those of its shapes."""
+
+import dataclasses
+from functools import lru_cache
+
+import numpy as np
+
+from diffphys.core.frozen import Frozen
+from diffphys.core.turns import as_rotation
+from diffphys.geometry.meshes import unit_grid
+from diffphys.geometry.shapes import PRIMITIVES, TERRAINS, Form
+from diffphys.simulation.state import Params
+from diffphys.view.meshes import Mesh, shape_mesh
+
+FEWEST_TILES = 1500
+"""A terrain is cut into about this many, so that drawing from back to front puts bodies on it."""
+
+
+def body_meshes(params: Params) -> dict[int, Mesh]:
+    """Of each body that has a shape. Equal shapes give the very same mesh."""
+    pieces: dict[int, list[Mesh]] = {}
+    for body, form in params._static.touching.forms:
+        if form.triangles or not form.points:
+            pieces.setdefault(body, []).append(_in_body(params, form))
+    return {body: _joined(*own) for body, own in pieces.items()}
+
+
+def _in_body(params: Params, form: Form) -> Mesh:
+    def value(field: str | None) -> np.ndarray:
+        return np.asarray(params[f"{form.prefix}.{field}"], float)
+
+    if form.kind in PRIMITIVES:
+        fields = [value(field.name) for field in dataclasses.fields(PRIMITIVES[form.kind])]
+        mesh = shape_mesh(form.kind, *np.hstack(fields).tolist())
+    else:
+        points = value(form.points)
+        if form.kind == "heightfield":
+            points = np.c_[unit_grid(*points.shape) * value("size"), points.ravel()]
+        scale = value("scale") if f"{form.prefix}.scale" in params else 1.0
+        mesh = _faceted(form.kind, Frozen(points * scale, float), form.triangles)
+    if "." not in form.prefix:
+        return mesh
+    return _moved(mesh, *(Frozen(value(field), float) for field in ("position", "orientation")))
+
+
+@lru_cache(maxsize=256)
+def _faceted(kind: str, points: Frozen, triangles: Frozen) -> Mesh:
+    vertices, faces = points.array, triangles.array
+    if kind in TERRAINS and len(faces) < FEWEST_TILES:
+        from trimesh import remesh  # slow to import
+
+        while len(faces) < FEWEST_TILES / 2:
+            vertices, faces = remesh.subdivide(vertices, faces)[:2]
+    faces = np.vstack([faces, faces[:, ::-1]]) if kind == "mesh" else faces
+    return Mesh(vertices, faces, np.zeros(len(faces), bool), smooth=False)
+
+
+@lru_cache(maxsize=1024)
+def _moved(mesh: Mesh, position: Frozen, orientation: Frozen) -> Mesh:
+    turned = as_rotation(orientation.array).apply(np.array(mesh.vertices))
+    return dataclasses.replace(mesh, vertices=turned + position.array)
+
+
+@lru_cache(maxsize=1024)
+def _joined(*meshes: Mesh) -> Mesh:
+    if len(meshes) == 1:
+        return meshes[0]
+    firsts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes)])
+    return Mesh(
+        np.vstack([mesh.vertices for mesh in meshes]),
+        np.vstack([mesh.faces + first for mesh, first in zip(meshes, firsts, strict=False)]),
+        np.concatenate([mesh.marked for mesh in meshes]),
+        smooth=all(mesh.smooth for mesh in meshes),
+    )

@@ -1,0 +1,112 @@
+"""Finding pairs: against brute force, in batches, past the budget, and with gradients."""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from convex import CONVEX
+from numpy.testing import assert_allclose
+from scenes import final, with_values
+from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation
+
+import diffphys as dp
+
+
+def test_every_pair_that_touches_is_found_in_each_world_unless_filtered():
+    count, random = 200, np.random.default_rng(0)
+    radii = random.uniform(0.02, 0.08, count)
+    radii[:2], groups, masks = 0.3, 1 << random.integers(0, 3, count), random.integers(1, 8, count)
+    motions = random.choice(["dynamic", "static"], count, p=(0.8, 0.2))
+    apart = [(i, i + 1) for i in range(0, count, 2)]
+    state, params = dp.build(
+        [
+            dp.Body(
+                f"b{i}", dp.Sphere(radii[i]), group=groups[i], mask=masks[i], motion=str(motions[i])
+            )
+            for i in range(count)
+        ],
+        [dp.Pair(f"b{a}", f"b{b}", enabled=False) for a, b in apart],
+    )
+    places = random.uniform(0, 0.7, (2, count, 3))
+    states = jax.vmap(lambda own: state._with({"position": own}))(places)
+    found, gaps = (np.asarray(dp.read(states, params, f"contact_{f}")) for f in ("parts", "gaps"))
+    for own, parts, gap in zip(places, found, gaps, strict=True):
+        sees, dynamic = (groups & masks[:, None]) > 0, motions == "dynamic"
+        touch = (
+            (cdist(own, own) < radii + radii[:, None])
+            & sees
+            & sees.T
+            & (dynamic | dynamic[:, None])
+        )
+        expected = set(map(tuple, np.argwhere(np.triu(touch, 1)).tolist())) - set(apart)
+        assert len(expected) > 100
+        assert sorted(map(tuple, np.sort(parts[gap < 0]).astype(int).tolist())) == sorted(expected)
+
+
+@cache
+def heap():
+    random, shapes = np.random.default_rng(0), [convex.shape for convex in CONVEX.values()]
+    walls = [
+        dp.Plane(f"wall{i}", normal=n, offset=-0.4)
+        for i, n in enumerate([(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0)])
+    ]
+    turns = Rotation.random(20, rng=random).as_quat(scalar_first=True)
+    places = np.array(np.unravel_index(np.arange(20), (2, 2, 5))).T * 0.38 + (-0.19, -0.19, 0.2)
+    bodies = [
+        dp.Body(f"b{i}", shapes[(i + i // 5) % 5], position=places[i], orientation=turns[i])
+        for i in range(20)
+    ]
+    return dp.build(dp.Plane("floor"), walls, bodies, contact_budget=128)
+
+
+@pytest.mark.optimised
+def test_mixed_heap_settles_and_its_walls_bear_its_weight():
+    state, params = heap()
+    end = dp.rollout(state, params, 1200, record=[]).final
+    positions, speeds = (np.asarray(end._tables[field]) for field in ("position", "velocity"))
+    assert abs(positions[:, :2]).max() < 0.4 and positions[:, 2].min() > 0
+    assert np.linalg.norm(speeds, axis=1).max() < 0.01
+    read = jax.jit(
+        lambda end: (
+            [dp.read(end, params, f"contact_{f}") for f in ("gaps", "forces", "parts")]
+            + [sum(dp.read(end, params, f"b{i}.mass") for i in range(20))]
+        )
+    )
+    gaps, forces, parts, mass = read(end)
+    assert gaps.min() > -1e-3
+    assert_allclose(forces[parts[:, 1] >= 20].sum(0), (0, 0, 9.81 * mass), atol=0.01 * 9.81 * mass)
+
+
+@pytest.mark.optimised
+def test_overflow_is_flagged_and_says_what_to_raise():
+    crowded = {f"b{i}.position": (0, 0, 1) for i in range(20)}
+    with pytest.warns(dp.DiffphysWarning, match="contact_budget = 128 .* Raise it, to 256"):
+        assert final(heap(), crowded, 1200)["overflow"] == 1
+
+
+def test_bounce_on_a_heightfield_has_the_closed_form_s_gradient_in_every_world():
+    """The ground is level at the height z, so the ball leaves it at e times its speed."""
+    state, params = dp.build(
+        dp.Body("ground", dp.Heightfield(np.zeros((3, 3)), (2, 2)), motion="static"),
+        dp.Body("ball", dp.Sphere(0.1), position=(0.5, 0.2, 0.3), restitution=0.5),
+    )
+    lifts = jnp.array([0.0, 0.05, -0.1])
+
+    def heights(values):
+        vary = {"ground.heights": values["lifts"][:, None, None] * jnp.ones((3, 3))}
+        scene = with_values(state, params, {"ball.restitution": values["e"]})
+        ends = dp.rollout_batch(*scene, 72, vary=vary, record=[]).final["ball.position[2]"]
+        return ends.sum(), ends
+
+    def expected(values):
+        fall = jnp.sqrt(2 * (0.2 - values["lifts"]) / 9.81)
+        ends = values["lifts"] + 0.1 + 9.81 * (0.3 - fall) * (values["e"] * fall - (0.3 - fall) / 2)
+        return ends.sum(), ends
+
+    ours, theirs = (
+        jax.grad(f, has_aux=True)({"lifts": lifts, "e": 0.5}) for f in (heights, expected)
+    )
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=0.01), ours, theirs)
