@@ -40,6 +40,9 @@ EXPANDS = (False, False, False, True)
 """The phases of an impact. Compression starts from nothing, and so gets most of the work."""
 TURNS, MOST_TURNS = 2, 8
 """Of Newton's method. Only a body that moves about its own thickness in a substep needs more."""
+CROWD, JUST_AFTER = 12, 1e-3
+"""An island of more bodies never goes back in time, but only to just after the substep's start.
+A heap has a late impact somewhere in every substep, and going back would keep it shaking."""
 
 
 class Gaps(NamedTuple):
@@ -180,9 +183,12 @@ class Impacts:
         ]
         labels = self.islands.labels(links, start.time.shape[-1])
 
+        crowded = self.islands.sizes(labels) > CROWD if self.islands.moving.sum() > CROWD else False
+        soonest = jnp.where(crowded, JUST_AFTER, -1.0) * self.h
+
         def earliest(arrivals: dict[int, Array]) -> Array:
             each = (self.islands.on_bodies(sides[i], arrivals[i].min(1), NEVER) for i in sides)
-            return guarded.at_least(self.islands.least(reduce(jnp.minimum, each), labels), -self.h)
+            return guarded.at_least(self.islands.least(reduce(jnp.minimum, each), labels), soonest)
 
         def arrivals(i: int, gaps: Gaps, time: Array) -> Array:
             now = self._shared_time(sides[i], time)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.core.indexing import Index, gather, per_item, scatter_min
+from diffphys.core.indexing import Index, gather, per_item, scatter_add, scatter_min
 
 Link = tuple[tuple[Index, ...], Array]
 """The bodies on the sides of some items, and whether each item joins them now."""
@@ -56,6 +56,12 @@ class Islands:
         pairs = zip(each, sides, strict=True)
         count = len(self.moving)
         return reduce(jnp.minimum, (scatter_min(v, side.clip(0), count, most) for v, side in pairs))
+
+    def sizes(self, labels: Array | None) -> Array:
+        """For each body, how many its island has."""
+        if labels is None:
+            return jnp.ones((len(self.moving), 1))
+        return gather(scatter_add(jnp.ones(labels[:, 0].shape), labels, len(labels)), labels)
 
     def least(self, values: Array, labels: Array | None) -> Array:
         """For each body, the least of the values in its island."""

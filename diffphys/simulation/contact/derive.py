@@ -30,8 +30,10 @@ FIELDS = {
 }
 """What each model needs to know of a pair, besides its frictions."""
 DEFAULT_FRICTION = 0.5
-SWEEPS_ALONE, SWEEPS_FOUND, SWEEPS_COUPLED = 3, 4, 12
-"""The sweeps in each pass: if no dynamic body can push another, with a broad phase, and else."""
+SWEEPS_ALONE, SWEEPS_COUPLED, SWEEPS_HEAP = 3, 12, 4
+"""The sweeps in each pass: if each body has one slot against each obstacle, else, and in a heap."""
+HEAP = 32
+"""A scene with a broad phase and more dynamic bodies than this is taken for a heap."""
 STANDING = 0.02
 """A broad phase finds the pairs within this fraction of a body's thickness, however slow it is."""
 
@@ -54,7 +56,7 @@ def derive_contact(
         pairing = FixedPairs(touching.seats, scenery, touching.rules, table)
     if topology.contact == "penalty":
         return PenaltyContact(pairing, bodies, h)
-    shared = pairing, bodies, h, islands, _sweeps(topology), not topology.joints
+    shared = pairing, bodies, h, islands, topology.sweeps or _sweeps(topology), not topology.joints
     if topology.contact == "barrier":
         return BarrierContact(*shared, spread_to(margin, bodies.mass.shape))
     return ImpulseContact(*shared, topology.restitution_threshold)
@@ -62,15 +64,15 @@ def derive_contact(
 
 def _sweeps(topology: Topology) -> int:
     touching = topology.touching
-    if topology.sweeps or touching.budget:
-        return topology.sweeps or (SWEEPS_COUPLED if topology.joints else SWEEPS_FOUND)
-    pushed = touching.rules.dynamic[touching.rules.parts[np.array(touching.pairs)]]
-    coupled = (
-        topology.joints
-        or topology.twists
-        or pushed.all(1).any()
-        or len(set(touching.owners.tolist())) < len(touching.owners)
+    if touching.budget:
+        heap = topology.moves("dynamic").sum() > HEAP and not topology.joints
+        return SWEEPS_HEAP if heap else SWEEPS_COUPLED
+    parts = touching.rules.parts[np.array(touching.pairs)]
+    pushed, repeated = (
+        touching.rules.dynamic[parts].all(1),
+        len(np.unique(parts, axis=0)) < len(parts),
     )
+    coupled = topology.joints or topology.twists or pushed.any() or repeated
     return SWEEPS_COUPLED if coupled else SWEEPS_ALONE
 
 
