@@ -27,7 +27,8 @@ from diffphys.geometry.shapes import Box, Capsule, Cylinder, Sphere
 from diffphys.simulation.batch import batch
 from diffphys.simulation.build import build
 from diffphys.simulation.devices import use_all_cores
-from diffphys.simulation.queries import Hit, closest, ray_cast, shape_cast, sphere_cast
+from diffphys.simulation.probing import Hit
+from diffphys.simulation.queries import closest, ray_cast, shape_cast, sphere_cast
 from diffphys.simulation.readouts import read
 from diffphys.simulation.reset import reset
 from diffphys.simulation.rollout import rollout, rollout_batch

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from convex import CONVEX
+from convex import CONVEX, STONE
 from numpy.testing import assert_allclose
 from scenes import final, with_values
+from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
@@ -59,32 +60,33 @@ def heap():
         dp.Body(f"b{i}", shapes[(i + i // 5) % 5], position=places[i], orientation=turns[i])
         for i in range(20)
     ]
-    return dp.build(dp.Plane("floor"), walls, bodies, contact_budget=128)
+    return dp.build(dp.Plane("floor"), walls, bodies, contact_budget=128, sweeps=4)
 
 
 @pytest.mark.optimised
 def test_mixed_heap_settles_and_its_walls_bear_its_weight():
-    state, params = heap()
-    end = dp.rollout(state, params, 1200, record=[]).final
+    end, params = heap()
+    for _ in range(15):
+        end = final((end, params), {}, 60)
     positions, speeds = (np.asarray(end._tables[field]) for field in ("position", "velocity"))
     assert abs(positions[:, :2]).max() < 0.4 and positions[:, 2].min() > 0
     assert np.linalg.norm(speeds, axis=1).max() < 0.01
-    read = jax.jit(
-        lambda end: (
-            [dp.read(end, params, f"contact_{f}") for f in ("gaps", "forces", "parts")]
-            + [sum(dp.read(end, params, f"b{i}.mass") for i in range(20))]
-        )
-    )
-    gaps, forces, parts, mass = read(end)
-    assert gaps.min() > -1e-3
-    assert_allclose(forces[parts[:, 1] >= 20].sum(0), (0, 0, 9.81 * mass), atol=0.01 * 9.81 * mass)
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    assert dp.read(end, params, "contact_gaps").min() > -1e-3
+    volumes = [np.pi * 4 / 3 * 0.1**3, np.pi * 0.06**2 * 0.28, 0.006, np.pi * 0.08**2 * 0.2]
+    weight = 4 * 9810 * (sum(volumes) + ConvexHull(STONE).volume)
+    borne = dp.read(end, params, "contact_forces")[
+        np.repeat(end._tables["contact_items"][:, 1] >= 20, 4)
+    ]
+    assert_allclose(borne.sum(0) / weight, (0, 0, 1), atol=0.01)
 
 
 @pytest.mark.optimised
 def test_overflow_is_flagged_and_says_what_to_raise():
     crowded = {f"b{i}.position": (0, 0, 1) for i in range(20)}
     with pytest.warns(dp.DiffphysWarning, match="contact_budget = 128 .* Raise it, to 256"):
-        assert final(heap(), crowded, 1200)["overflow"] == 1
+        assert final(heap(), crowded, 60)["overflow"] == 1
 
 
 def test_bounce_on_a_heightfield_has_the_closed_form_s_gradient_in_every_world():

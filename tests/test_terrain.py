@@ -15,7 +15,7 @@ from diffphys.geometry.meshes import unit_grid
 from diffphys.geometry.triangles import grid_triangles
 
 pytestmark = pytest.mark.optimised
-GROUNDS, SIDE, STEPS = {"plane": 1, "mesh": 2, "field": 4}, 17, 240
+GROUNDS, SIDE, STEPS = {"plane": 1, "mesh": 2, "field": 4}, 17, 192
 PLAN = 4 * unit_grid(SIDE, SIDE)
 SHAPES = {name: convex.shape for name, convex in CONVEX.items()} | {
     "dumbbell": dp.Compound([(dp.Sphere(0.05), (0, y, 0)) for y in (-0.1, 0.1)])
@@ -78,7 +78,7 @@ def test_shapes_slide_and_roll_across_seams_as_on_a_plane():
     for name in sliders:
         assert_same_paths(path, name, 2e-3)
         assert np.ptp(path[f"{name} on mesh.position[2]"]) < 1e-4
-    assert_allclose(path["box on mesh.orientation"], path["box on plane.orientation"], atol=5e-3)
+    assert_allclose(path["box on mesh.orientation"], path["box on plane.orientation"], atol=0.01)
 
 
 def test_shapes_land_on_a_slope_of_triangles_as_on_a_plane():

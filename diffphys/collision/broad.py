@@ -1,7 +1,7 @@
 """The broad phase: each world's own list of the pairs that are near enough to touch."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ class Filter:
         """The body of each item, or -1 for a plane."""
         return np.where(self.parts < bodies, self.parts, -1)
 
-    def key(self, a: Index, b: Index) -> Index:
+    def key(self, a: Any, b: Any) -> Index:
         """One number for two parts, in either order."""
         return ((a + b - abs(a - b)) * len(self.groups) + a + b + abs(a - b)) // 2
 
@@ -93,7 +93,7 @@ class BroadPhase:
 
         def one_world(*own: Array) -> Pairs:
             kept = (x if axis is None else x[..., None] for x, axis in zip(own, axes, strict=True))
-            return self._find(*structure.unflatten(kept))
+            return self._find(*jax.tree.unflatten(structure, kept))
 
         return jax.vmap(one_world, axes, -1)(*leaves)
 
@@ -124,7 +124,7 @@ class BroadPhase:
     def _on_planes(self, movers: Collider, planes: Collider) -> Hits:
         up, center = planes.axes.z[:, None], planes.center[:, None]
         gap = (movers.center - center).dot(up) - movers.extent(up) - movers.radius
-        plane, query = np.indices(gap.shape[:2]).reshape(2, -1)
+        plane, query = jnp.indices(gap.shape[:2]).reshape(2, -1)
         return Hits(query, self.scenery.first_plane + plane, gap.ravel() < 0, jnp.array(False))
 
     def _on_terrain(

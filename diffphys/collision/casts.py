@@ -62,13 +62,13 @@ class Caster:
         def refine(distance: Array, _: None) -> tuple[Array, tuple[Contact, Vec3]]:
             """Look from just short of the surface, where it is plain which side that is."""
             there = _moved(probe, direction, distance - short)
-            contact, _ = self._contact(there, item, item >= 0, over_seams=True)
+            contact = self._contact(there, item, item >= 0, over_seams=True)[0]
             closing = -direction.dot(contact.normal)
             step = guarded.divide(contact.gap, closing, closing > 1e-4, short)
             return jnp.where(reached > 0, distance - short + step, 0.0), (contact, there.center)
 
-        distance, last = jax.lax.scan(refine, reached, length=2)
-        contact, center = jax.tree.map(lambda leaf: leaf[-1], last)
+        distance, each = jax.lax.scan(refine, reached, length=2)
+        contact, center = jax.tree.map(lambda leaf: leaf[-1], each)
         found = _found(item, distance, probe._replace(center=center), contact, most)
         along = (probe.center + direction * distance - center).without(contact.normal)
         return found._replace(point=found.point + along * (item >= 0))

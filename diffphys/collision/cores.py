@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from diffphys.core.vectors import Vec3
 from diffphys.geometry.hulls import MOST_SIDES, Polytope
 
 _SEGMENT = [(0, 0, -1), (0, 0, 1)], [(0, 1)]
-TEMPLATES = {
+TEMPLATES: dict[str, tuple[Any, Any]] = {
     "sphere": _SEGMENT,
     "capsule": _SEGMENT,
     "cylinder": _SEGMENT,

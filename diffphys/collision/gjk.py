@@ -58,8 +58,8 @@ def search(a: Hull, b: Hull, guesses: Vec3, clear: Array, size: Array, wanted: A
     """Start from the best of a stack of normals, and keep the origin `clear` of the difference."""
     a, b, guesses, clear, size = jax.lax.stop_gradient((a, b, guesses, clear, size))
     low = -(a.vertices[:, None].dot(-guesses).max(0) + b.vertices[:, None].dot(guesses).max(0))
-    for hull in (hull for hull in (a, b) if hull.disc is not None):
-        low -= hull.disc * guesses.cross(hull.axis).length()
+    for _, axis, disc in (a, b):
+        low -= 0.0 if disc is None else disc * guesses.cross(axis).length()
     first = candidate(guesses, first_largest(jnp.where(guesses.dot(guesses) > 0.5, low, -FAR)))
 
     rounding = jnp.finfo(size.dtype).eps
@@ -89,7 +89,9 @@ def _turn(given: tuple[Hull, Hull, Array, Array], old: Search) -> Search:
     normal, gap = select(gap > old.gap, (old.direction, gap), (old.normal, old.gap))
 
     spare = first_largest(-old.weights) == np.arange(4)[:, None, None]
-    corners = fence(select(spare | (old.turns == 0), Corner(*ends, *vertices), old.corners))
+    corners = fence(
+        select(spare | (old.turns == 0), Corner(ends[0], ends[1], *vertices), old.corners)
+    )
     shift = normal * guarded.at_least(clear - gap, 0.0)
     weights, point = _nearest_on_simplex(fence(corners.a - corners.b + shift))
     new = Search(

@@ -49,7 +49,7 @@ class Feature(NamedTuple):
 
     def bending(self, normal: Vec3, across: Vec3) -> Vec3:
         """How far the point moves along a rim when the normal turns by `across`."""
-        if self.capped is None:
+        if self.hull.disc is None:
             return across * 0.0
         tangent = self.hull.axis.cross(normal)
         square = guarded.at_least(tangent.dot(tangent), ALIGNED**2)

@@ -53,7 +53,7 @@ class Walk(NamedTuple):
             )
             return there, (there != here).any()
 
-        return jax.lax.while_loop(lambda carry: carry[1], move, (nodes, True))[0]
+        return jax.lax.while_loop(lambda carry: carry[1], move, (nodes, jnp.array(True)))[0]
 
     def _touches(self, nodes: Array, line: Line) -> Array:
         origin, axes = gather(self.frames, look_up(self.owner, nodes)[None, :, None])

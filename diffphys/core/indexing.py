@@ -6,7 +6,7 @@ ones cost nothing. When each world has its own, it is `(n, lanes, worlds)`, and 
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -70,12 +70,12 @@ def out_of_lanes(tree: Tree, lanes: int) -> Tree:
     return jax.tree.map(collect, tree)
 
 
-def per_item(values: np.ndarray, index: Index) -> Index:
+def per_item(values: np.ndarray, index: Index) -> Any:
     """Flags or whole numbers that are known while tracing, laid out as gathered scalars are."""
     return look_up(values, index).reshape(len(index), -1)
 
 
-def look_up(table: Index, index: Index) -> Index:
+def look_up(table: Index, index: Index) -> Any:
     """`table[index]`, which is known while tracing if the index is."""
     return table[index] if isinstance(index, np.ndarray) else jnp.asarray(table)[index]
 

@@ -54,4 +54,6 @@ def _from_rows(table: Array, like: Tree) -> Tree:
     leaves, structure = jax.tree.flatten(like)
     ends = np.cumsum([leaf.size // leaf.shape[-1] for leaf in leaves])
     pieces = zip(jnp.split(fence(table.T), ends[:-1]), leaves, strict=True)
-    return structure.unflatten(p.reshape(*x.shape[:-1], -1).astype(x.dtype) for p, x in pieces)
+    return jax.tree.unflatten(
+        structure, [p.reshape(*x.shape[:-1], -1).astype(x.dtype) for p, x in pieces]
+    )

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -113,10 +112,9 @@ def _flat(velocity: Spatial) -> Array:
 
 
 def _solve_linear(function: Callable[[Array], Array], target: Array) -> Array:
-    units = np.eye(len(target))[..., None] * jnp.ones_like(target, shape=target.shape[-1:])
-    return jnp.linalg.solve(jax.vmap(function)(units.astype(target.dtype)).T, target.T[..., None])[
-        ..., 0
-    ].T
+    units = jnp.eye(len(target), dtype=target.dtype)[..., None] * jnp.ones_like(target[0])
+    matrices = jax.vmap(function)(units).T  # (worlds, rows, columns)
+    return jnp.linalg.solve(matrices, target.T[..., None])[..., 0].T
 
 
 def _newton(residual: Callable[[Array], Array], guess: Array) -> Array:

@@ -76,8 +76,8 @@ class SceneFile:
             part, table = tables[owner] if owner else (Settings(), scene.document)
             if pieces:
                 table = table["shape"]["pieces"][int(pieces[0])]
-            own = field in (Piece if pieces else part).__dataclass_fields__
-            holder = table if own else table["shape"]
+            fields = (Piece if pieces else part).__dataclass_fields__
+            holder = table if field in fields else table["shape"]
             if field == "vertices" and "file" in holder:
                 holder["faces"] = read_mesh(holder.pop("file"))[1].tolist()
             holder[field] = value

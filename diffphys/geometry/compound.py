@@ -18,7 +18,7 @@ from diffphys.core.records import (
 from diffphys.geometry.meshes import ConvexHull, Heightfield, Mesh
 from diffphys.geometry.shapes import PRIMITIVES, Form, Shape
 
-_SIMPLE = (*PRIMITIVES.values(), ConvexHull, Mesh)
+_SIMPLE: tuple[type[Shape], ...] = (*PRIMITIVES.values(), ConvexHull, Mesh)
 
 
 @dataclass(frozen=True)
@@ -70,4 +70,5 @@ class Compound(Shape):
             yield from piece.shape._forms(f"{prefix}.{i}")
 
 
-SHAPES: dict[str, type[Shape]] = {shape.kind: shape for shape in (*_SIMPLE, Heightfield, Compound)}
+_ALL: tuple[type[Shape], ...] = (*_SIMPLE, Heightfield, Compound)
+SHAPES = {shape.kind: shape for shape in _ALL}

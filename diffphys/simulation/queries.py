@@ -4,69 +4,25 @@ Vectors may have axes in front, which broadcast and come out in the `Hit`, after
 """
 
 from collections.abc import Iterable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.collision.casts import Caster
-from diffphys.collision.cores import core_table
-from diffphys.collision.features import candidate
-from diffphys.collision.manifold import Collider
-from diffphys.collision.scenery import Poses, Scenery
 from diffphys.core.errors import DiffphysError, UnknownNameError, suggestion
-from diffphys.core.indexing import gather, look_up
 from diffphys.core.named import as_floats
 from diffphys.core.records import UPRIGHT, ZERO, Numbers
-from diffphys.core.vectors import Quat, Vec3
 from diffphys.dynamics.parts import ALL_GROUPS, BITS, Body
 from diffphys.geometry.shapes import Shape
 from diffphys.simulation.build import build
-from diffphys.simulation.contact.shapes import derive_scenery
-from diffphys.simulation.model import Model
-from diffphys.simulation.packing import unpack_motion
-from diffphys.simulation.readouts import in_each_world
+from diffphys.simulation.probing import Hit, Plan, Probes, probe
 from diffphys.simulation.state import Params, State, check_together
-from diffphys.simulation.worlds import lifted, worlds_last
 
 FARTHEST = 1000.0
+SIZES = dict(zip(Probes._fields, ((3,), (4,), (3,), (), ()), strict=True))
 Names = str | Iterable[str]
-
-
-class Hit(NamedTuple):
-    """What a query found. After a miss the distance is `max_distance`, and the vectors are 0."""
-
-    hit: Array
-    distance: Array
-    point: Array
-    """On the surface that was found."""
-    normal: Array
-    """Out of that surface."""
-    part: Array
-    """Its place in `params.parts`, or -1."""
-
-
-class Probes(NamedTuple):
-    """With one row for each query."""
-
-    origin: Array
-    orientation: Array
-    direction: Array
-    radius: Array
-    max_distance: Array
-
-
-class Plan(NamedTuple):
-    wanted: tuple[bool, ...]
-    """For each part."""
-    casts: bool
-    body: int | None = None
-    """The body whose shape the probe has, or None for a ball."""
-    in_place: bool = False
-    """Whether the probe has that body's pose too."""
 
 
 def ray_cast(
@@ -98,7 +54,7 @@ def sphere_cast(
     """How far a ball can move before it touches something."""
     check_together(state, params)
     probes = _probes(origin, UPRIGHT, direction, radius, max_distance)
-    return _query(Plan(_wanted(params, mask, ignore), casts=True), state, params, None, probes)
+    return probe(Plan(_wanted(params, mask, ignore), casts=True), state, params, probes)
 
 
 def shape_cast(
@@ -121,11 +77,11 @@ def shape_cast(
     probes = _probes(origin, orientation, direction, 0.0, max_distance)
     if isinstance(shape, str):
         plan = Plan(_wanted(params, mask, ignore, shape), True, _with_pieces(params, shape))
-        return _query(plan, state, params, None, probes)
+        return probe(plan, state, params, probes)
     if not isinstance(shape, Shape):
         raise DiffphysError(f"shape is {shape!r}, but must be a shape or the name of a body.")
     plan = Plan(_wanted(params, mask, ignore), casts=True, body=0)
-    return _query(plan, state, params, build(Body("probe", shape))[1], probes)
+    return probe(plan, state, params, probes, build(Body("probe", shape))[1])
 
 
 def closest(
@@ -149,7 +105,7 @@ def closest(
         wanted = tuple(np.logical_and(wanted, np.arange(len(wanted)) == _row(params, b)).tolist())
     plan = Plan(wanted, False, _with_pieces(params, a) if named else None, in_place=named)
     probes = _probes(ZERO if named else a, UPRIGHT, (1, 0, 0), 0.0, max_distance)
-    return _query(plan, state, params, None, probes)
+    return probe(plan, state, params, probes)
 
 
 def _row(params: Params, name: str) -> int:
@@ -169,6 +125,8 @@ def _with_pieces(params: Params, name: str) -> int:
 
 
 def _wanted(params: Params, mask: int, ignore: Names, *own: str) -> tuple[bool, ...]:
+    if not len(params._static.touching.rules.parts):
+        raise DiffphysError("The scene has no shape or plane for a query to find.")
     names = [*own, *([ignore] if isinstance(ignore, str) else ignore)]
     ignored, mask = {_row(params, name) for name in names}, BITS.check("mask", mask)
     parts = enumerate(params._static.touching.parts)
@@ -177,88 +135,25 @@ def _wanted(params: Params, mask: int, ignore: Names, *own: str) -> tuple[bool, 
 
 def _probes(*given: Any) -> Probes:
     """Checked, and with the same axes in front."""
-    arrays, sizes = [], ((3,), (4,), (3,), (), ())
-    for name, value, size in zip(Probes._fields, given, sizes, strict=True):
-        array = as_floats(name, value, float)
-        if array.shape[array.ndim - len(size) :] != size:
-            raise DiffphysError(f"{name} has shape {array.shape}, but must end in {size}.")
-        if not isinstance(array, jax.core.Tracer):
-            values = np.asarray(array).clip(None, 1e9 if name == "max_distance" else None)
-            Numbers(shapes=None, low=-np.inf if size else 0).check(name, values)
-            if name in ("orientation", "direction") and not values.any(-1).all():
-                raise DiffphysError(f"{name} has no length, but must have one above 0.")
-        arrays.append(array)
-    fronts = [
-        array.shape[: array.ndim - len(size)] for array, size in zip(arrays, sizes, strict=True)
-    ]
+    arrays = {name: _checked(name, value) for name, value in zip(SIZES, given, strict=True)}
+    fronts = {name: array.shape[: array.ndim - len(SIZES[name])] for name, array in arrays.items()}
     try:
-        front = np.broadcast_shapes(*fronts)
+        front = np.broadcast_shapes(*fronts.values())
     except ValueError:
-        listed = ", ".join(
-            f"{front} in {name}"
-            for front, name in zip(fronts, Probes._fields, strict=True)
-            if front
-        )
+        listed = ", ".join(f"{front} in {name}" for name, front in fronts.items() if front)
         raise DiffphysError(f"The numbers of queries do not agree: {listed}.") from None
-    return Probes(
-        *(jnp.broadcast_to(a, front + size) for a, size in zip(arrays, sizes, strict=True))
-    )
+    if 0 in front:
+        raise DiffphysError(f"There are no queries: their axes are {front}. Give at least one.")
+    return Probes(*(jnp.broadcast_to(array, front + SIZES[name]) for name, array in arrays.items()))
 
 
-@partial(jax.jit, static_argnums=0)
-def _query(plan: Plan, state: State, params: Params, lender: Params | None, given: Probes) -> Hit:
-    """`lender` is a scene of its own that has the probe's shape."""
-    front = given.radius.shape
-    probes = Probes(
-        *(jnp.moveaxis(x.reshape(-1, *x.shape[len(front) :]), 0, -1)[None] for x in given)
-    )
-
-    def ask(model: Model, state: State) -> Hit:
-        touching, motion = model.topology.touching, unpack_motion(state, model.bodies)
-        scenery, poses = (
-            derive_scenery(model.params, any_convex=True),
-            Poses(motion.position, motion.axes),
-        )
-        source = derive_scenery(worlds_last(lifted(lender)), any_convex=True) if lender else scenery
-        pieces = _placed(plan, source, poses, probes)
-
-        def ask_with(piece: Collider) -> Any:
-            probe = jax.tree.map(lambda leaf: leaf[None], piece)
-            if plan.casts:
-                return caster.cast(probe, Vec3(probes.direction).unit(), most)
-            return caster.closest(probe, most)
-
-        parts, most = touching.rules.parts, jnp.minimum(probes.max_distance, 1e9)
-        if not len(parts):
-            raise DiffphysError("The scene has no shape or plane for a query to find.")
-        caster = Caster(
-            scenery, poses, touching.rules.owners(touching.bodies), np.array(plan.wanted)[parts]
-        )
-        each = jax.lax.map(ask_with, pieces)
-        first = jnp.argmin(each.distance, axis=0)
-        item = jnp.take_along_axis(each.item, first[None], axis=0)[0]
-        distance, point, normal = candidate(each[1:], first)
-        distance = jnp.where(item >= 0, distance, probes.max_distance)
-        hit = Hit(
-            item >= 0,
-            distance,
-            point.array,
-            normal.array,
-            jnp.where(item >= 0, look_up(parts, item), -1),
-        )
-        return Hit(*(jnp.moveaxis(x[0], -1, 0).reshape(*front, *x.shape[1:-1], 1) for x in hit))
-
-    return in_each_world(ask, params, state)
-
-
-def _placed(plan: Plan, source: Scenery, poses: Poses, probes: Probes) -> Collider:
-    """The convex pieces of the probe, with the queries in the place of worlds."""
-    pose = Poses(Vec3(probes.origin), Quat.of(probes.orientation).unit().matrix())
-    if plan.body is None:
-        point = pose.position * 0.0
-        core = gather(core_table(["sphere"], Vec3(jnp.zeros((1, 3, 1))), None), np.array([0]))
-        return Collider(*pose, point, probes.radius, core)
-    if not plan.in_place:
-        poses = gather(pose, np.zeros(source.owners.max() + 1, int))
-    pieces = gather(source.placed(poses), np.flatnonzero(source.owners == plan.body))
-    return pieces._replace(center=pieces.center + pose.position * 0.0)
+def _checked(name: str, value: Any) -> Array:
+    array, size = as_floats(name, value, float), SIZES[name]
+    if array.shape[array.ndim - len(size) :] != size:
+        raise DiffphysError(f"{name} has shape {array.shape}, but must end in {size}.")
+    if not isinstance(array, jax.core.Tracer):
+        values = np.minimum(np.asarray(array), FARTHEST if name == "max_distance" else np.inf)
+        Numbers(shapes=None, low=-np.inf if size else 0).check(name, values)
+        if name in ("orientation", "direction") and not values.any(-1).all():
+            raise DiffphysError(f"{name} has no length, but must have one above 0.")
+    return array

@@ -25,6 +25,12 @@ def body_meshes(params: Params) -> dict[int, Mesh]:
     return {body: _joined(*own) for body, own in pieces.items()}
 
 
+def is_ball(params: Params, body: int) -> bool:
+    return [form.kind for owner, form in params._static.touching.forms if owner == body] == [
+        "sphere"
+    ]
+
+
 def _in_body(params: Params, form: Form) -> Mesh:
     def value(field: str | None) -> np.ndarray:
         return np.asarray(params[f"{form.prefix}.{field}"], float)

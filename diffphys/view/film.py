@@ -11,6 +11,7 @@ from diffphys.core.records import Count, Numbers
 from diffphys.core.turns import as_rotation
 from diffphys.simulation.state import Params, State, check_together
 from diffphys.simulation.trajectory import Trajectory, check_single
+from diffphys.view.bodies import is_ball
 from diffphys.view.cameras import Camera, chase_camera, looking
 from diffphys.view.drawing import Drawing, body_row, draw
 from diffphys.view.poses import Poses, check_complete, followed, standing
@@ -139,7 +140,7 @@ def _repeated(poses: Poses, frames: int) -> Poses:
 
 def _behind(poses: Poses, row: int, time: np.ndarray) -> Camera:
     pose = {"it.position": poses.position[:, row], "it.orientation": poses.orientation[:, row]}
-    heading = "travel" if poses.params._static.bodies[row].shape == "sphere" else "auto"
+    heading = "travel" if is_ball(poses.params, row) else "auto"
     options: dict[str, Any] = {"yaw_only": True, "heading": heading, "smoothing": FOLLOW_SMOOTHING}
     return chase_camera(Trajectory(time, pose), "it", **options)
 

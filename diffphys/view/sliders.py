@@ -20,6 +20,7 @@ from diffphys.simulation.rollout import rollout
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.trajectory import Trajectory
 from diffphys.view import cameras
+from diffphys.view.bodies import is_ball
 from diffphys.view.drawing import body_row, draw
 from diffphys.view.film import make_film
 from diffphys.view.poses import POSE, Poses, standing
@@ -141,7 +142,7 @@ class Panel:
 
     def _chasing(self, row: int, before: Poses, now: Poses) -> cameras.Camera:
         nose, _, up = now.turn(row).as_matrix()[0].T
-        tumbles = now.params._static.bodies[row].shape == "sphere" or up[2] < cameras.TUMBLING
+        tumbles = is_ball(now.params, row) or up[2] < cameras.TUMBLING
         target = now.position[0, row]
         self.yaw = cameras.steered(
             self.yaw, target - before.position[0, row] if tumbles else nose, FRAME

@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scenes import listed
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
@@ -62,5 +64,56 @@ class Heap:
             for size in [(WALL, long, high) if x else (long, WALL, high)]
         ]
 
-    def for_diffphys(self, **settings: object) -> tuple[dp.State, dp.Params]:
-        return dp.build(dp.Plane("floor"), self.bodies, self.walls, dt=DT, **settings)
+    def for_diffphys(self) -> tuple[dp.State, dp.Params]:
+        return dp.build(dp.Plane("floor"), self.bodies, self.walls, dt=DT)
+
+    def for_mujoco(self) -> str:
+        def geom(shape: object) -> str:
+            if isinstance(shape, dp.ConvexHull):
+                return '<geom type="mesh" mesh="stone"/>'
+            return f'<geom type="{shape.kind}" size="{listed(_halves(shape))}"/>'
+
+        bodies = "".join(
+            f'<body pos="{listed(body.position)}" quat="{listed(body.orientation)}">'
+            f"{'<freejoint/>' * (body.motion == 'dynamic')}{geom(body.shape)}</body>"
+            for body in self.bodies + self.walls
+        )
+        return (
+            f'<mujoco><size memory="1G"/><option timestep="{DT}" solver="CG" jacobian="sparse"/>'
+            f'<asset><mesh name="stone" vertex="{listed(STONE.ravel())}"/></asset>'
+            f'<default><geom friction="{FRICTION}"/></default>'
+            f'<worldbody><geom type="plane" size="0 0 1"/>{bodies}</worldbody></mujoco>'
+        )
+
+    def in_pybullet(self, bullet: Any) -> list[int]:
+        """Add it to a connected client, and return the dynamic bodies."""
+        bullet.setGravity(0, 0, -9.81)
+        bullet.setTimeStep(DT)
+        made = [bullet.createMultiBody(0, bullet.createCollisionShape(bullet.GEOM_PLANE))]
+        for body in self.bodies + self.walls:
+            shape, mass = body.shape, 0.5 * (body.motion == "dynamic")
+            if isinstance(shape, dp.ConvexHull):
+                own = bullet.createCollisionShape(bullet.GEOM_MESH, vertices=STONE.tolist())
+            elif isinstance(shape, dp.Box):
+                own = bullet.createCollisionShape(bullet.GEOM_BOX, halfExtents=_halves(shape))
+            else:
+                kind, height = (
+                    getattr(bullet, f"GEOM_{shape.kind.upper()}"),
+                    getattr(shape, "length", 1),
+                )
+                own = bullet.createCollisionShape(kind, radius=shape.radius, height=height)
+            turn = np.roll(body.orientation, -1)
+            made.append(
+                bullet.createMultiBody(
+                    mass, own, -1, body.position, turn, useMaximalCoordinates=True
+                )
+            )
+        for number in made:  # it multiplies the frictions of two sides
+            bullet.changeDynamics(number, -1, lateralFriction=math.sqrt(FRICTION))
+        return made[1 : self.count + 1]
+
+
+def _halves(shape: Any) -> list[float]:
+    if isinstance(shape, dp.Box):
+        return [edge / 2 for edge in shape.size]
+    return [shape.radius, *([shape.length / 2] if hasattr(shape, "length") else [])]

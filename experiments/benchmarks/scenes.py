@@ -58,9 +58,9 @@ class Pile:
         if isinstance(self.shape, dp.Sphere):
             geom = f'type="sphere" size="{self.shape.radius}"'
         else:
-            geom = f'type="box" size="{_listed(np.divide(self.shape.size, 2))}"'
+            geom = f'type="box" size="{listed(np.divide(self.shape.size, 2))}"'
         bodies = "".join(
-            f'<body name="{name}" pos="{_listed(position)}"><freejoint/>'
+            f'<body name="{name}" pos="{listed(position)}"><freejoint/>'
             f'<geom {geom} mass="{self.mass}"/></body>'
             for name, position in zip(self.names, self.positions, strict=True)
         )
@@ -124,7 +124,7 @@ class Chain:
         )
 
 
-def _listed(numbers: np.ndarray) -> str:
+def listed(numbers: np.ndarray) -> str:
     return " ".join(map(str, numbers))
 
 

@@ -69,6 +69,7 @@ class BarrierContact(SolvedContact):
         (slots, contacts, memory), margin = touch, self._margin(touch)
         gap, closing = contacts.points.gap, closing_speed(slots, contacts.points, motion)
         active = (memory.loaded | (gap < 2 * (margin + self.h * jnp.abs(closing)))) & (span > 0)
+        assert slots.material.stiffness is not None
         values = (1 - POLE) * margin / self.h, span * self.h**2 * slots.material.stiffness
         speed = solver.along_normal((gap - POLE * margin) / self.h, memory.total)
         return Problem(speed, active, tuple(spread_to(value, gap.shape) for value in values))

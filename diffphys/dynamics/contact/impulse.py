@@ -60,8 +60,7 @@ class ImpulseContact(SolvedContact, Rigid):
 
     def velocity_pass(self, motion: Motion, touch: Touch, left: Array) -> Pass:
         left = at_slots(touch.slots, left)
-        still: Any = None
-        problem = Problem(still, touch.memory.loaded & (left > 0))
+        problem = Problem(None, touch.memory.loaded & (left > 0))
         return self._velocity_pass(motion, touch, left, problem, solver.solve)
 
     def drift_share(self, motion: Motion, touch: Touch, left: Array) -> Array | None:
@@ -98,7 +97,9 @@ class ImpulseContact(SolvedContact, Rigid):
     def blow(self, motion: Motion, touch: Touch, gaps: Gaps | None, active: Array | None) -> Blow:
         assert gaps is not None and active is not None
         slots, sweeps = touch.slots, max(self.sweeps, IMPACT_SWEEPS)
-        contacts, restitution = prepare(slots, gaps.seen, self.bodies, motion), slots.material[1]
+        contacts = prepare(slots, gaps.seen, self.bodies, motion)
+        restitution = slots.material.restitution
+        assert restitution is not None
         there = Touch(slots, contacts, hand_over(slots, touch.memory, gaps.seen))
         speed = contacts.speeds(slots, motion.velocity)
 

@@ -53,7 +53,7 @@ class SolvedContact(ContactModel):
     def _position_pass(
         self, motion: Motion, touch: Touch, left: Array, problem: Problem, solve: Solve
     ) -> Pass:
-        """`left` is of each slot, and the problem's speed is that at which its points may close."""
+        """`left` is of each slot. The problem's speed is None, or how fast points may close."""
         memory = touch.memory
         guess = memory.total * (left * problem.active / 2)
 

@@ -1,5 +1,6 @@
 """The contact points of a scene at one moment, and what each remembers from the moment before."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -7,12 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.collision.features import TOLERANCE
 from diffphys.collision.manifold import FAR
 from diffphys.collision.scenery import Poses
-from diffphys.core.kernels import fence, product, total
+from diffphys.core.kernels import fence, first_largest, product, total
 from diffphys.core.vectors import Vec3
 from diffphys.dynamics.bodies import Bodies, Motion, Spatial, from_center, on_bodies, on_sides
 from diffphys.dynamics.contact.slots import Along, Memory, Slots
+
+CLOSE_BY = 0.2
+"""A point can move by this fraction of its shorter arm in a substep, and still be the same."""
 
 
 class Points(NamedTuple):
@@ -58,13 +63,16 @@ def hand_over(slots: Slots, memory: Memory, points: Points) -> Memory:
     """Give each remembered impulse to the nearest of its pair's new points.
 
     A key made of the features that touch would flicker where faces line up exactly, as in a stack.
+    A point that is neither touching nor close by gets nothing, or it would stop in mid-air.
     """
     if slots.steady:
         return memory
-    arm, real = jax.lax.stop_gradient(points.arms[0]), points.gap < FAR
-    apart = arm[:, :, None] - memory.arm[:, None]
-    nearest = jnp.argmin(jnp.where(real[:, :, None], apart.dot(apart), FAR), axis=1)
-    inherits = real[:, :, None] & (nearest[:, None] == np.arange(real.shape[1])[:, None, None])
+    gap, _, arms = jax.lax.stop_gradient(points)
+    arm, size = arms[0], reduce(jnp.minimum, (own.length() for own in arms))[:, :, None]
+    apart, gap = (arm[:, :, None] - memory.arm[:, None]).length(), gap[:, :, None]
+    fit = (gap < FAR) & ((gap < TOLERANCE * size) | (apart < CLOSE_BY * size))
+    nearest = first_largest(jnp.where(fit, -apart, -FAR).swapaxes(0, 1))
+    inherits = fit & (nearest[:, None] == np.arange(fit.shape[1])[:, None, None])
 
     def inherited(impulse: Along) -> Along:
         return Along(product(impulse.array[:, None], inherits[:, :, :, None], summed=2))

@@ -31,8 +31,8 @@ def rigid(stopping: Array, _: Array, least: Array | None) -> Array:
 class Problem(NamedTuple):
     """Find impulses in the friction cone after which each active point obeys the normal's law."""
 
-    speed: Along
-    """Along each row, less the speed wanted, before the solver changes anything."""
+    speed: Any
+    """`Along` each row, less the speed wanted, before the solver changes anything."""
     active: Array
     """The other slots must start from no impulse, and keep it."""
     values: Any = None

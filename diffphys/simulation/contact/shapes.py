@@ -143,14 +143,14 @@ def _cloud(params: Params, forms: Sequence[Form]) -> Cloud:
         names = (f"{form.prefix}.{field}" for field in (form.points, "scale"))
         return form.kind, *(params._shape(name) if name in params else None for name in names)
 
-    layouts, lists, first = list(map(layout, forms)), [], np.zeros(len(forms), int)
+    layouts, first, count = list(map(layout, forms)), np.zeros(len(forms), int), 0
+    lists = []
     for alike in dict.fromkeys(layouts):
         rows = [row for row, its in enumerate(layouts) if its == alike]
         points = _points(params, [forms[row] for row in rows]).array
-        first[rows] = (
-            sum(len(each.array) for each in lists) + np.arange(len(rows)) * points.shape[1]
-        )
         lists.append(Vec3(points.reshape(-1, *points.shape[2:])))
+        first[rows] = count + np.arange(len(rows)) * points.shape[1]
+        count += len(rows) * points.shape[1]
     return Cloud(concatenate(lists), first)
 
 

@@ -1,0 +1,107 @@
+"""Running a query: from its arrays to probes, through each world, and back to a `Hit`."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.collision.casts import Caster, Found
+from diffphys.collision.cores import core_table
+from diffphys.collision.features import candidate
+from diffphys.collision.manifold import FAR, Collider
+from diffphys.collision.scenery import Poses, Scenery
+from diffphys.core.indexing import gather, look_up
+from diffphys.core.vectors import Quat, Vec3
+from diffphys.simulation.contact.shapes import derive_scenery
+from diffphys.simulation.model import Model
+from diffphys.simulation.packing import unpack_motion
+from diffphys.simulation.readouts import in_each_world
+from diffphys.simulation.state import Params, State
+from diffphys.simulation.worlds import lifted, worlds_last
+
+
+class Hit(NamedTuple):
+    """What a query found. After a miss the distance is `max_distance`, and the vectors are 0."""
+
+    hit: Array
+    distance: Array
+    point: Array
+    """On the surface that was found."""
+    normal: Array
+    """Out of that surface."""
+    part: Array
+    """Its place in `params.parts`, or -1."""
+
+
+class Probes(NamedTuple):
+    """All have the same axes in front."""
+
+    origin: Array
+    orientation: Array
+    direction: Array
+    radius: Array
+    max_distance: Array
+
+
+class Plan(NamedTuple):
+    wanted: tuple[bool, ...]
+    """For each part."""
+    casts: bool
+    body: int | None = None
+    """The body whose shape the probe has, or None for a ball."""
+    in_place: bool = False
+    """Whether the probe has that body's pose too."""
+
+
+@partial(jax.jit, static_argnums=0)
+def probe(
+    plan: Plan, state: State, params: Params, given: Probes, lender: Params | None = None
+) -> Hit:
+    """`lender` is a scene of its own that has the probe's shape."""
+    front = given.radius.shape
+    probes = Probes(*(x.reshape(-1, *x.shape[len(front) :]).T[None] for x in given))
+
+    def ask(model: Model, state: State) -> Hit:
+        motion, touching = unpack_motion(state, model.bodies), model.topology.touching
+        poses, parts = Poses(motion.position, motion.axes), touching.rules.parts
+        scenery = derive_scenery(model.params, any_convex=True)
+        source = derive_scenery(worlds_last(lifted(lender)), any_convex=True) if lender else scenery
+        owners, wanted = touching.rules.owners(touching.bodies), np.array(plan.wanted)[parts]
+        pieces = _pieces(plan, source, poses, probes)
+        item, distance, point, normal = _least(
+            plan, Caster(scenery, poses, owners, wanted), pieces, probes
+        )
+        distance, part = jnp.where(item >= 0, distance, probes.max_distance), look_up(parts, item)
+        fields = item >= 0, distance, point.array, normal.array, jnp.where(item >= 0, part, -1)
+        return Hit(*(x[0].T.reshape(*front, *x.shape[1:-1], 1) for x in fields))
+
+    return in_each_world(ask, params, state)
+
+
+def _pieces(plan: Plan, source: Scenery, poses: Poses, probes: Probes) -> Collider:
+    """The convex pieces of the probe, with the queries in the place of worlds."""
+    pose = Poses(Vec3(probes.origin), Quat.of(probes.orientation).unit().matrix())
+    if plan.body is None:
+        core = gather(core_table(["sphere"], Vec3(jnp.zeros((1, 3, 1))), None), np.array([0]))
+        return Collider(*pose, pose.position * 0.0, probes.radius, core)
+    if not plan.in_place:
+        poses = gather(pose, np.zeros(source.owners.max() + 1, int))
+    pieces = gather(source.placed(poses), np.flatnonzero(source.owners == plan.body))
+    return pieces._replace(center=pieces.center + pose.position * 0.0)
+
+
+def _least(plan: Plan, caster: Caster, pieces: Collider, probes: Probes) -> Found:
+    """What the piece finds whose distance is the least."""
+
+    def find(piece: Collider) -> Found:
+        piece, most = jax.tree.map(lambda leaf: leaf[None], piece), probes.max_distance.clip(0, FAR)
+        if plan.casts:
+            return caster.cast(piece, Vec3(probes.direction).unit(), most)
+        return caster.closest(piece, most)
+
+    each = jax.lax.map(find, pieces)
+    first = jnp.argmin(each.distance, axis=0)
+    return Found(jnp.take_along_axis(each.item, first[None], 0)[0], *candidate(each[1:], first))
