@@ -1,9 +1,10 @@
-"""Impulse, penalty and barrier contact at their defaults, on a ball of 1 kg and radius 0.1 m.
+"""Impulse, penalty and barrier contact, on a ball of 1 kg and radius 0.1 m.
 
     python experiments/contact_models.py [--out out/contact_models.png]
 
 It plots the deepest overlap against the speed of the impact, the energy over a few bounces, and
-the slope of the height after one bounce with respect to the height of the drop.
+the slope of the height after one bounce with respect to the height of the drop. The models
+have their default values. A deep, soft barrier is shown too, because the default does not bounce.
 """
 
 import argparse
@@ -16,17 +17,23 @@ import numpy as np
 import diffphys as dp
 
 RADIUS, RESTITUTION, G, SECONDS = 0.1, 0.8, 9.81, 0.6
-SPEEDS, DROPS = np.geomspace(0.2, 50, 48), np.linspace(0.5, 1.0, 48)
+SPEEDS, DROPS = np.geomspace(1, 50, 48), np.linspace(0.5, 1.0, 48)
+MODELS = {
+    "impulse": {"contact": "impulse"},
+    "penalty": {"contact": "penalty"},
+    "barrier": {"contact": "barrier"},
+    "barrier, 5 cm deep": {"contact": "barrier", "contact_margin": 0.05, "contact_stiffness": 5e3},
+}
 
 
-def scene(contact: str) -> tuple[dp.State, dp.Params]:
+def scene(model: str) -> tuple[dp.State, dp.Params]:
     """A step is one substep of the default length, so that every pose is recorded."""
     ball = dp.Body("ball", dp.Sphere(RADIUS), mass=1.0, restitution=RESTITUTION)
-    return dp.build(dp.Plane("floor"), ball, contact=contact, dt=1 / 960, substeps=1)
+    return dp.build(dp.Plane("floor"), ball, **MODELS[model], dt=1 / 960, substeps=1)
 
 
-def measure(contact: str) -> dict[str, np.ndarray]:
-    state, params = scene(contact)
+def measure(model: str) -> dict[str, np.ndarray]:
+    state, params = scene(model)
 
     def drop(heights: jax.Array, speeds: jax.Array) -> dp.Trajectory:
         vary = {"ball.position[2]": RADIUS + heights, "ball.velocity[2]": -speeds}
@@ -37,7 +44,7 @@ def measure(contact: str) -> dict[str, np.ndarray]:
     def height(heights: np.ndarray) -> jax.Array:
         return drop(heights, 0 * heights)["ball.position[2]"][:, round(SECONDS * 960)]
 
-    dropped, thrown = drop(DROPS, 0 * DROPS), drop(0 * SPEEDS + 0.003, SPEEDS)
+    dropped, thrown = drop(DROPS, 0 * DROPS), drop(0 * SPEEDS + 0.051, SPEEDS)
     heights, slopes = jax.jvp(height, [DROPS], [np.ones_like(DROPS)])
     return {
         "overlap": RADIUS - thrown["ball.position[2]"].min(1),
@@ -49,14 +56,14 @@ def measure(contact: str) -> dict[str, np.ndarray]:
 
 def main(out: Path) -> None:
     figure, (overlap, energy, slope) = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
-    found = {contact: measure(contact) for contact in ("impulse", "penalty", "barrier")}
+    found = {contact: measure(contact) for contact in MODELS}
     for contact, own in found.items():
-        (line,) = overlap.semilogx(SPEEDS, 1000 * own["overlap"], label=contact)
+        (line,) = overlap.semilogx(SPEEDS, 1000 * own["overlap"].clip(0), label=contact)
         energy.plot(np.arange(2881) / 960, own["energy"])
         slope.plot(DROPS, own["slope"], ".", DROPS, own["trend"], color=line.get_color())
         deepest, stray = 1000 * own["overlap"].max(), abs(own["slope"] - own["trend"]).max()
         print(
-            f"{contact:8} deepest overlap {deepest:7.3f} mm, energy after one bounce "
+            f"{contact:18} deepest overlap {deepest:7.3f} mm, energy after one bounce "
             f"{own['energy'][576]:.3f}, slope off its trend by up to {stray:.3f}"
         )
     fall = np.sqrt(2 * DROPS / G)

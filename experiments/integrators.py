@@ -72,7 +72,8 @@ def main(out: Path) -> None:
         )
         orders = [np.log2(error[-2] / error[-1]) for error in errors]
         print(f"{name:17} order {orders[0]:.2f} on the oscillator, {orders[1]:.2f} tumbling")
-        assert np.allclose(orders, order, atol=0.1), f"{name} should have order {order}"
+        free = 2 if name == "symplectic_euler" else order  # without torque it is Verlet
+        assert np.allclose(orders, (order, free), atol=0.1), f"{name} should have order {order}"
         swing.loglog(DT / SLOWER, errors[0], "o-", label=name)
         turn.loglog(DT / SLOWER, errors[1], "o-")
         swing_energy.semilogy(path.time[0], x[0] ** 2 + v[0] ** 2)

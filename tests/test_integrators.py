@@ -57,7 +57,8 @@ def test_order_on_an_oscillator_and_on_a_tumbling_body(integrator, order):
             axes = rotation(end["top.orientation"][16 * slower]).as_matrix()
             swing = np.hypot(x - 1 - 0.1 * np.cos(1), v * slower + 0.1 * np.sin(1))
             errors.append((swing, np.linalg.norm(axes.ravel() - tumbled(1.0))))
-    assert_allclose(np.log2(np.divide(*errors)), order, atol=0.1)
+    free = 2 if integrator == "symplectic_euler" else order  # without torque it is Verlet
+    assert_allclose(np.log2(np.divide(*errors)), (order, free), atol=0.1)
 
 
 def test_implicit_euler_and_its_gradient_follow_the_closed_form_at_a_huge_step():

@@ -1,7 +1,7 @@
 """The classic integrators, for bodies that only forces move. The default, Verlet, is the substep's.
 
-A turn is a vector from the start of the substep, applied by the exponential map. Its rate is not
-quite the angular velocity, and with the difference each method keeps its order on rotations too.
+Spins are in the body's axes. A turn is a vector from the start of the substep, applied by the
+exponential map. Its rate is not quite the spin, and with the difference a method keeps its order.
 """
 
 from collections.abc import Callable
@@ -14,17 +14,15 @@ from jax.typing import ArrayLike
 
 from diffphys.core.kernels import fence, recomputed
 from diffphys.core.vectors import Quat, Vec3, select
-from diffphys.dynamics.bodies import Bodies, Motion, Spatial, kick, moved, precession
+from diffphys.dynamics.bodies import Bodies, Motion, Spatial, drift, kick, moved, precession
 
 STAGES = {
     "explicit_euler": ((0.0, 1.0),),
-    "symplectic_euler": ((0.0, 1.0),),
     "heun": ((0.0, 0.5), (1.0, 0.5)),
     "rk4": ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)),
     "adams_bashforth": ((0.0, 1.0),),
 }
 """For each stage, how far it goes along the rate of the one before, and its weight."""
-INTEGRATORS = ("verlet", *STAGES, "implicit_euler")
 MOST_TURNS = 40
 """Of Newton's method, in a substep of implicit Euler."""
 
@@ -33,6 +31,8 @@ Forces = Callable[[Motion, ArrayLike], tuple[Spatial, Any]]
 
 
 class Rate(NamedTuple):
+    """Its angular parts are in the body's axes."""
+
     velocity: Spatial
     acceleration: Spatial
 
@@ -61,49 +61,68 @@ def explicit(
         )
         (velocity, acceleration), remembered = _rate(bodies, motion, forces, reach)
         bent = turn.cross(velocity.angular)
-        spin = velocity.angular - bent * 0.5 + turn.cross(bent) * (1 / 12)
+        spin = velocity.angular + bent * 0.5 + turn.cross(bent) * (1 / 12)
         rate = Rate(Spatial(velocity.linear, spin), acceleration)
         return (rate, mean.plus(rate, weight), remembered), None
 
     still = Rate(*[start.velocity.times(0.0)] * 2)
     numbers = jnp.array(STAGES[name], start.position.x.dtype)
     (rate, mean, kept), _ = jax.lax.scan(stage, (still, still, kept), numbers)
-    if name == "symplectic_euler":
-        mean = Rate(start.velocity.plus(rate.acceleration, h), rate.acceleration)
     if last:
         mean = rate.plus(rate.plus(last.rate, -1.0), last.known / 2)
         last = History(rate, jnp.ones_like(last.known))
     return _advanced(bodies, start, mean, h), kept, last
 
 
+def symplectic(bodies: Bodies, start: Motion, forces: Forces, h: float) -> tuple[Motion, Any]:
+    """One substep of symplectic Euler: a whole kick, and then free motion."""
+    acceleration, kept = forces(start, 0.0)
+    return drift(bodies, kick(start, acceleration, h), h), kept
+
+
 def implicit(bodies: Bodies, start: Motion, forces: Forces, h: float) -> tuple[Motion, Any]:
     """One substep of implicit Euler. Its gradient is that of the solution, not of the search."""
 
+    first = _locally(start, start.velocity)
+
     def ending(numbers: Array) -> Motion:
         velocity = Spatial(*map(Vec3, numbers.reshape(2, -1, 3, numbers.shape[-1])))
-        return _advanced(bodies, start, Rate(velocity, velocity.times(0.0)), h)._replace(
-            velocity=velocity
-        )
+        return _reaching(bodies, start, velocity.times(h), velocity)
 
     def residual(numbers: Array) -> Array:
         rate, _ = _rate(bodies, ending(numbers), forces, 1.0)
-        return numbers - _flat(kick(start, rate.acceleration, h).velocity)
+        return numbers - _flat(first.plus(rate.acceleration, h))
 
-    end = ending(jax.lax.custom_root(residual, _flat(start.velocity), _newton, _solve_linear))
+    end = ending(jax.lax.custom_root(residual, _flat(first), _newton, _solve_linear))
     return end, forces(end, 1.0)[1]
 
 
+EULERS = {"symplectic_euler": symplectic, "implicit_euler": implicit}
+INTEGRATORS = ("verlet", *STAGES, *EULERS)
+
+
 def _rate(bodies: Bodies, motion: Motion, forces: Forces, gone: ArrayLike) -> tuple[Rate, Any]:
-    (linear, angular), remembered = forces(motion, gone)
-    gyroscopic = precession(bodies, motion.axes.apply_transposed(motion.velocity.angular))
+    acceleration, remembered = forces(motion, gone)
+    velocity, (linear, angular) = (
+        _locally(motion, each) for each in (motion.velocity, acceleration)
+    )
     return Rate(
-        motion.velocity, Spatial(linear, angular + motion.axes.apply(gyroscopic))
+        velocity, Spatial(linear, angular + precession(bodies, velocity.angular))
     ), remembered
 
 
+def _locally(motion: Motion, both: Spatial) -> Spatial:
+    return Spatial(both.linear, motion.axes.apply_transposed(both.angular))
+
+
 def _advanced(bodies: Bodies, start: Motion, rate: Rate, span: ArrayLike) -> Motion:
-    turn = Quat.exp(start.axes.apply_transposed(rate.velocity.angular) * span)
-    return kick(moved(bodies, start, rate.velocity.linear * span, turn), rate.acceleration, span)
+    velocity = _locally(start, start.velocity).plus(rate.acceleration, span)
+    return _reaching(bodies, start, rate.velocity.times(span), velocity)
+
+
+def _reaching(bodies: Bodies, start: Motion, shift: Spatial, velocity: Spatial) -> Motion:
+    end = moved(bodies, start, shift.linear, Quat.exp(shift.angular))
+    return end._replace(velocity=Spatial(velocity.linear, end.axes.apply(velocity.angular)))
 
 
 def _flat(velocity: Spatial) -> Array:

@@ -35,8 +35,8 @@ def integrate(model: Model, state: State, control: Control, motion: Motion) -> S
             kept = [system.settle(motion, touch, whole).memory for system, touch in pairs]
             return accelerate(model, systems, control, now, motion, touches), kept
 
-        if name == "implicit_euler":
-            return (*integrators.implicit(model.bodies, start, forces, h), None), None
+        if method := integrators.EULERS.get(name):
+            return (*method(model.bodies, start, forces, h), None), None
         return integrators.explicit(name, model.bodies, start, forces, h, memories, last), None
 
     first = motion, packing.unpack_memories(model, state), _unpack_history(state)
