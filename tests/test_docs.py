@@ -28,6 +28,8 @@ def test_readme_example_gives_what_it_says():
         ("gradients.md", lambda names: names["gradient"]["ball.drag"] > 0),
         ("joints.md", lambda names: names["swing"]["bead.position[2]"].min() < -0.199),
         ("viewing.md", lambda names: Path("ball.png").exists()),
+        ("shapes.md", lambda names: names["params"]["mallet.1.position[2]"] == 0.25),
+        ("queries.md", lambda names: names["hit"].distance.tolist() == pytest.approx([0.6, 2])),
         ("rotations.md", lambda names: names["nose"][2] < 0),
     ],
 )
