@@ -89,6 +89,23 @@ def test_overflow_is_flagged_and_says_what_to_raise():
         assert final(heap(), crowded, 60)["overflow"] == 1
 
 
+def test_vmap_of_step_and_rollout_batch_agree_on_worlds_with_different_pairs():
+    state, params = dp.build(
+        dp.Plane("floor"),
+        dp.Body("ramp", dp.Heightfield([[0, 0], [0.2, 0.2]], (1, 1)), motion="static"),
+        dp.Body("box", dp.Box((0.2, 0.2, 0.2)), velocity=(1, 0, -1)),
+        dp.Pair("box", "ramp", friction=0.1),
+        contact="penalty",
+    )
+    worlds = dp.batch(state, params, {"box.position": [(2, 0, 0.1), (0, 0, 0.22), (0, 0, 5)]})
+    stepped, step = worlds[0], jax.jit(jax.vmap(dp.step))
+    for _ in range(10):
+        stepped = step(stepped, worlds[1])
+    velocity = dp.rollout_batch(*worlds, 10, record=[]).final["box.velocity"]
+    assert (velocity[:2, 2] > 0).all() and velocity[2, 2] < -1
+    assert_allclose(stepped["box.velocity"], velocity, atol=1e-4)
+
+
 def test_bounce_on_a_heightfield_has_the_closed_form_s_gradient_in_every_world():
     """The ground is level at the height z, so the ball leaves it at e times its speed."""
     state, params = dp.build(

@@ -133,10 +133,8 @@ class BroadPhase:
         """Each piece is a query in the frame of each terrain, whose boxes so never change."""
         assert self.scenery.terrain
         origin, turn, margins = jax.tree.map(lambda leaf: leaf[:, None], (*poses, margins))
-        center, axes = (
-            turn.apply_transposed(movers.center - origin),
-            turn.transposed() @ movers.axes,
-        )
+        center = turn.apply_transposed(movers.center - origin)
+        axes = turn.transposed() @ movers.axes
         queries = bounding_boxes(Collider(center, axes, movers.half, movers.radius + margins))
         roots = np.arange(len(queries)) // len(movers.radius)
         tree, levels = self.scenery.terrain.tiling.tree, [level[..., 0] for level in boxes]
@@ -170,6 +168,5 @@ def _least_gap(a: Collider, b: Collider) -> Array:
         b.axes.apply_transposed(offset).map(jnp.abs) - b.half - turn.apply_transposed(a.half),
     ]
     direct = offset.length() - a.extent(offset.unit()) - b.extent(offset.unit())
-    return (
-        jnp.maximum(gaps[0].map(jnp.maximum, gaps[1]).array.max(-2), direct) - a.radius - b.radius
-    )
+    widest = jnp.maximum(gaps[0].array, gaps[1].array).max(-2)
+    return jnp.maximum(widest, direct) - a.radius - b.radius

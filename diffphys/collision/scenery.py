@@ -114,7 +114,7 @@ class Scenery:
             found = gather(self.placed(poses), items.clip(0, self.first_plane - 1))
         if self.planes:
             rows = (items - self.first_plane).clip(0, len(self.planes.radius) - 1)
-            slab = self._slab(gather(self.planes, rows), other)
+            slab = self._slab(rows, other)
             found = _either(number >= self.first_plane, slab, found)
         if self.terrain:
             shape, seams = self._triangle(poses, (items - self.first_triangle).clip(0), other)
@@ -123,9 +123,10 @@ class Scenery:
         assert found
         return found, seams
 
-    def _slab(self, plane: Collider, other: Collider) -> Collider:
-        assert self.cores
-        up, core = plane.axes.z, gather(self.cores, np.array([BOX]))
+    def _slab(self, rows: Array, other: Collider) -> Collider:
+        assert self.planes and self.cores
+        plane = gather(self.planes, rows)
+        up, core = plane.axes.z, gather(self.cores, jnp.full_like(rows, BOX))
         over = jax.lax.stop_gradient(other.center)
         height = (over - plane.center).dot(up)
         half = jax.lax.stop_gradient(2 * (other.reach + jnp.abs(height)) + 1e-3)
@@ -151,7 +152,10 @@ class Scenery:
         buried = per_item(tiling.each(tiling.solid), rows) & over & (seen.dot(up) < 0)
         wings = turn.apply((six[3:] - six[:3]).without(edges.unit()).unit())
 
-        core, flat = gather(self.cores, np.array([TRIANGLE])), axes.apply_transposed(corners)
+        core, flat = (
+            gather(self.cores, jnp.full_like(rows, TRIANGLE)),
+            axes.apply_transposed(corners),
+        )
         padded = gather(flat, np.arange(core.vertices.array.shape[1]).clip(0, 2))
         core = replace(core, vertices=Vec3(padded.array.swapaxes(0, 1)))
         half, none = Vec3(jnp.abs(flat.array).max(0)), spread_to(0.0, over.shape)

@@ -63,9 +63,8 @@ class Walk(NamedTuple):
         low, high = self.boxes[nodes, :3].T - line.radius, line.radius - self.boxes[nodes, 3:].T
         ends = [(face - start) / jnp.where(way == 0, 1e-30, way) for face in (low, high)]
         enter, leave = jnp.minimum(*ends).max(0), jnp.maximum(*ends).min(0)
-        return (jnp.maximum(enter, 0.0) <= jnp.minimum(leave, line.length[0])) & (low <= high).all(
-            0
-        )
+        crosses = jnp.maximum(enter, 0.0) <= jnp.minimum(leave, line.length[0])
+        return crosses & (low <= high).all(0)
 
 
 def walk(scenery: Scenery, poses: Poses, owners: np.ndarray, wanted: np.ndarray) -> Walk:

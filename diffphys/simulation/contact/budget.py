@@ -39,9 +39,8 @@ def _estimate(touching: Touching, values: Values) -> int:
     if touching.terrains:
         widths = np.array([_width(form, values) for form in movers])
         edge = min(_edge(form, values) for _, form in touching.terrains)
-        near = (2 ** np.ceil(np.log2(2 * (widths / edge + 2) ** 2))).clip(
-            FEWEST_TRIANGLES, MOST_TRIANGLES
-        )
+        covered = 2 * (widths / edge + 2) ** 2  # rounded up, so that like scenes share a program
+        near = np.clip(2 ** np.ceil(np.log2(covered)), FEWEST_TRIANGLES, MOST_TRIANGLES)
         count += near.clip(0, sum(len(form.triangles or ()) for _, form in touching.terrains)).sum()
     return math.ceil(count) if count < 64 else 64 * math.ceil(count / 64)  # whole SIMD lanes
 

@@ -66,6 +66,5 @@ def of_scene(field: str) -> Callable[[Model, Motion, State], Array]:
 def _forces(model: Model, motion: Motion, state: State) -> tuple[Touch, Vec3, Vec3 | None]:
     assert model.contact
     touch = model.contact.touch(motion, unpack_contact(state))
-    return touch, *touch.contacts.in_world(
-        model.contact.exerted(motion, touch) * (1 / model.topology.h)
-    )
+    force = model.contact.exerted(motion, touch) * (1 / model.topology.h)
+    return touch, *touch.contacts.in_world(force)

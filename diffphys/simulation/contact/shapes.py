@@ -132,10 +132,13 @@ def _places(params: Params, forms: Sequence[Form]) -> tuple[Vec3, Mat3]:
     """Only the pieces of a compound have one among the params."""
     names = [form.prefix for form in forms]
     if not any("." in name for name in names):
-        count = (len(names), 1, 1, 1)
-        return Vec3(jnp.zeros((len(names), 3, 1))), Mat3(jnp.tile(jnp.eye(3)[..., None], count))
+        return Vec3(jnp.zeros((len(names), 3, 1))), _unturned(len(names))
     turn = Quat.of(field_of(params, names, "orientation", np.array(UPRIGHT))).unit()
     return Vec3(field_of(params, names, "position", np.array(ZERO))), turn.matrix()
+
+
+def _unturned(count: int) -> Mat3:
+    return Mat3(jnp.tile(jnp.eye(3)[..., None], (count, 1, 1, 1)))
 
 
 def _cloud(params: Params, forms: Sequence[Form]) -> Cloud:
@@ -182,7 +185,7 @@ def _hulls(params: Params, forms: Sequence[Form]) -> tuple[Collider, Vec3]:
     corners = gather(points, rows.ravel()).array.reshape(*rows.shape, 3, -1)
     real = np.array([(np.arange(most) < len(own)) / len(own) for own in each])
     center = jax.lax.stop_gradient((corners * real[..., None, None]).sum(1))
-    corners, (_, axes) = corners - center[:, None], _places(params, [Form("hull", "")] * len(forms))
+    corners, axes = corners - center[:, None], _unturned(len(forms))
     half = Vec3(jax.lax.stop_gradient(jnp.abs(corners).max(1)))
     return Collider(Vec3(center), axes, half, jnp.zeros_like(half.x)), Vec3(corners)
 
@@ -191,9 +194,6 @@ def _planes(params: Params) -> Collider | None:
     names = params._static.planes
     if not names:
         return None
-    normal, offset = (
-        Vec3(field_of(params, names, "normal")).unit(),
-        field_of(params, names, "offset"),
-    )
-    up, along, across = contact_axes(normal)
+    offset = field_of(params, names, "offset")
+    up, along, across = contact_axes(Vec3(field_of(params, names, "normal")).unit())
     return Collider(up * offset, Mat3.of(along, across, up), up * 0.0, jnp.zeros_like(offset))
