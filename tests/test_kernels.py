@@ -32,8 +32,8 @@ def test_primitive_matches_plain_jax_under_every_transformation(ours, plain):
 
 def test_each_world_can_have_its_own_indices():
     values, index = RANDOM.normal(size=(4, 3, 5)), RANDOM.integers(4, size=(6, 5))
-    gathered = gather(jnp.array(values), jnp.array(index))
-    summed = scatter_add(gathered, jnp.array(index), 4)
+    gathered = gather(jnp.array(values), jnp.array(index[:, None]))
+    summed = scatter_add(gathered, jnp.array(index[:, None]), 4)
     for world in range(5):
         own = values[..., world]
         assert_allclose(gathered[..., world], own[index[:, world]], atol=1e-6)

@@ -102,9 +102,8 @@ def test_fast_ball_bounces_off_a_surface_of_no_thickness():
     }
     path = run(shot, {"gravity": (0, 0, 0)})
     for ground in GROUNDS:
-        assert_allclose(
-            path[f"sphere on {ground}.position[2]"][-1], 0.1 + 1.5 * (1 - 1 / 150), 1e-3
-        )
+        height = path[f"sphere on {ground}.position[2]"][-1]
+        assert_allclose(height, 0.1 + 1.5 * (STEPS / 240 - 1 / 150), 1e-3)
 
 
 def test_heightfield_lifts_a_buried_ball_and_a_mesh_lets_one_roll_off_its_edge():
