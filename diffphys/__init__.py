@@ -1,6 +1,7 @@
 """A differentiable physics engine in JAX, with gradients that are true through contact."""
 
 from diffphys import rotations, view
+from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, DiffphysWarning
 from diffphys.dynamics.joints.parts import (
     ConeTwist,
@@ -40,6 +41,7 @@ __all__ = [
     "Body",
     "Box",
     "Capsule",
+    "Cloth",
     "Compound",
     "ConeTwist",
     "Constraint",
@@ -63,6 +65,7 @@ __all__ = [
     "PointJoint",
     "SixDof",
     "Slider",
+    "SoftBody",
     "Sphere",
     "Spring",
     "State",

@@ -107,9 +107,14 @@ def _ball_segment(core: Vec3, a: Collider, b: Collider) -> Contact:
 
 
 def _ball_box(core: Vec3, a: Collider, b: Collider) -> Contact:
-    local = b.axes.apply_transposed(a.center - b.center + core)
-    side = local.map(guarded.sign)
-    excess = local.times(side) - b.half
+    distance, normal = from_box(b.axes.apply_transposed(a.center - b.center + core), b.half)
+    return from_core(core, b.axes.apply(normal), distance, a, b)
+
+
+def from_box(point: Vec3, half: Vec3) -> tuple[Array, Vec3]:
+    """The signed distance of a point from a box at the origin, and the way out."""
+    side = point.map(guarded.sign)
+    excess = point.times(side) - half
     outside = excess.map(lambda beyond: guarded.at_least(beyond, 0.0))
     direction = select(outside.length() > 0, outside.unit(), unit_axis(largest(excess)))
-    return from_core(core, b.axes.apply(direction.times(side)), direction.dot(excess), a, b)
+    return direction.dot(excess), direction.times(side)

@@ -162,6 +162,8 @@ def _product_plain(a: Array, b: Array, shape: Shape) -> Array:
 def _product_on_cpu(a: Array, b: Array, shape: Shape) -> Array:
     """XLA vectorises a sum only over one short axis, so a longer one is taken in stages."""
     terms, first = a * b, True
+    if not terms.size:
+        return jnp.zeros(shape, terms.dtype)
     for axis in _summed_axes(terms, shape):
         before, size, after = terms.shape[:axis], terms.shape[axis], terms.shape[axis + 1 :]
         factor = next((n for n in range(SHORT, 1, -1) if size % n == 0), size)

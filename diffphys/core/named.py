@@ -248,4 +248,5 @@ def column(named: Named, names: Sequence[str], default: ArrayLike = 0.0) -> Arra
             return jnp.broadcast_to(filler[..., None], (len(items), *filler.shape, 1))
         return gather(named._tables[key], np.array([places[names[item]][1] for item in items]))
 
-    return merge([(items, piece(key, items)) for key, items in members.items()])
+    pieces = [(items, piece(key, items)) for key, items in members.items()]
+    return merge(pieces) if pieces else piece(None, [])

@@ -74,7 +74,7 @@ class Motion(NamedTuple):
 
 def with_world(tree: Tree) -> Tree:
     """The bodies' values, followed by zeros for the world, which is the body at index -1."""
-    return concatenate([tree, jax.tree.map(lambda leaf: jnp.zeros_like(leaf[:1]), tree)])
+    return concatenate([tree, jax.tree.map(lambda x: jnp.zeros((1, *x.shape[1:]), x.dtype), tree)])
 
 
 def at_bodies(tree: Tree, index: Index) -> Tree:
@@ -107,15 +107,20 @@ def from_center(reach: Vec3, offset: Vec3 | None) -> Vec3:
 
 def acceleration(bodies: Bodies, motion: Motion, loads: list[Spatial], gravity: Vec3) -> Spatial:
     """What gravity, drag and loads do to the bodies. Gyroscopic motion is part of `drift`."""
-    velocity, axes = motion.velocity.linear, motion.axes
+    velocity = motion.velocity.linear
     linear, angular = gravity * bodies.dynamic, velocity.map(jnp.zeros_like)
     if bodies.drag is not None:
         linear -= velocity * (bodies.drag * bodies.inverse_mass * velocity.length())
     if loads:
-        force, torque = reduce(Spatial.plus, loads)
-        linear += force * bodies.inverse_mass
-        angular = axes.apply(bodies.inverse_inertia.apply(axes.apply_transposed(torque)))
+        pushed, angular = response(bodies, motion, reduce(Spatial.plus, loads))
+        linear += pushed
     return Spatial(linear, angular)
+
+
+def response(bodies: Bodies, motion: Motion, load: Spatial) -> Spatial:
+    """The acceleration from a load alone."""
+    turning = bodies.inverse_inertia.apply(motion.axes.apply_transposed(load.angular))
+    return Spatial(load.linear * bodies.inverse_mass, motion.axes.apply(turning))
 
 
 def kick(motion: Motion, change: Spatial, span: ArrayLike = 1.0) -> Motion:

@@ -27,6 +27,7 @@ from diffphys.core.records import (
 from diffphys.geometry.shapes import Shape
 
 WORLD = "world"
+WATER, DEFAULT_FRICTION = 1000.0, 0.5
 FRICTION = Numbers(low=0)
 RESTITUTION = Numbers(low=0, high=1)
 STIFFNESS = Numbers("N/m", low=0)

@@ -1,4 +1,4 @@
-"""What a substep asks of the systems that hold bodies apart or together: contact, and joints."""
+"""What a substep asks of the systems that act on bodies: contact, cloth and joints."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -40,6 +40,18 @@ class Pass(NamedTuple):
     """The same if the pass is skipped."""
 
 
+class Course(NamedTuple):
+    """How the bodies are about to move in a substep."""
+
+    start: Motion
+    mean: Spatial
+    """Their mean velocity."""
+    gained: Spatial
+    """The velocity that they gain in its first half, besides that of impacts."""
+    wanted: Array
+    """False for the substep of no length that ends a step."""
+
+
 class System:
     """The stages of a system, in their order. Those that it leaves out do nothing.
 
@@ -57,6 +69,10 @@ class System:
 
     def position_pass(self, motion: Motion, touch: Touch, left: Array) -> Pass | None:
         """Impulses after which the drift ends at a valid pose."""
+        return None
+
+    def follow(self, course: Course, touch: Touch) -> tuple[Spatial, Touch] | None:
+        """Move what is the system's own. It also gives a change of the bodies' velocity."""
         return None
 
     def drift_share(self, motion: Motion, touch: Touch, left: Array) -> Array | None:

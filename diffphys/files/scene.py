@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import tomli_w
 
+from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, located, suggestion
 from diffphys.core.records import Choice, Record
 from diffphys.dynamics.joints.parts import JOINTS, Gear
@@ -23,7 +24,7 @@ from diffphys.simulation.settings import Settings
 from diffphys.simulation.state import Params, State
 
 FORMAT = 1
-KINDS: list[type[Part]] = [Plane, Body, Spring, *JOINTS.values(), Gear, Pair]
+KINDS: list[type[Part]] = [Plane, Body, Spring, *JOINTS.values(), Gear, Pair, Cloth, SoftBody]
 PARTS = {part.kind: part for part in KINDS}
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
 SECTIONS = ("data", "fit")
@@ -93,6 +94,8 @@ class SceneFile:
             if not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
                 raise DiffphysError(f"each {kind} must be a table headed [[{kind}]].")
             for table in tables:
+                for key in ("file", "detail") if part is Cloth else ():
+                    _make_absolute(table, key, Path(self.path))
                 with_shape = {"shape": self._shape_of(table)} if part is Body else {}
                 yield make_record(part, table | with_shape), table
 
@@ -121,17 +124,21 @@ def check_keys(table: Any, known: list[str]) -> None:
 
 
 def _shape(table: Any, scene: Path) -> Record:
-    """The path of a mesh file counts from the scene's folder, and is made absolute in the table."""
     if not isinstance(table, dict):
         example = '{ type = "sphere", radius = 0.1 }'
         raise DiffphysError(f"shape is {table!r}, but must be a table such as {example}.")
     kind = SHAPES[Choice(tuple(SHAPES)).check("the shape's type", table.get("type"))]
-    if isinstance(table.get("file"), str):
-        table["file"] = str(scene.absolute().parent / table["file"].replace("\\", "/"))
+    _make_absolute(table, "file", scene)
     fields = {key: value for key, value in table.items() if key != "type"}
     if isinstance(pieces := fields.get("pieces"), list):
         fields["pieces"] = [_piece(piece, number, scene) for number, piece in enumerate(pieces)]
     return make_record(kind, fields)
+
+
+def _make_absolute(table: dict[str, Any], key: str, scene: Path) -> None:
+    """The path of a mesh file counts from the scene's folder."""
+    if isinstance(table.get(key), str):
+        table[key] = str(scene.absolute().parent / table[key].replace("\\", "/"))
 
 
 def _piece(table: Any, number: int, scene: Path) -> Piece:

@@ -17,15 +17,19 @@ from diffphys.geometry.shapes import Form, Shape
 
 MOST_TRIANGLES = 500_000
 POINTS = Numbers("m", shapes=((-1, 3),))
+FILE = Instance(str | os.PathLike, "the path of an OBJ, STL or glTF file")
 NOTICEABLE = 0.02
 """The fraction of its width or volume by which a hull may differ from a shape without a warning."""
 
 
+@dataclass(frozen=True)
 class Rows:
-    """Triangles, as rows of the vertices. They are structure, and not parameters."""
+    """Rows of the vertices, by default as triangles. They are structure, and not parameters."""
+
+    shape: tuple[int, ...] = (-1, 3)
 
     def check(self, name: str, value: Any) -> np.ndarray:
-        rows = Numbers(shapes=((-1, 3),), low=0).check(name, value)
+        rows = Numbers(shapes=(self.shape,), low=0).check(name, value)
         if np.any(rows % 1):
             raise DiffphysError(f"{name} must be whole numbers: rows of the vertices, from 0.")
         return rows.astype(int)
@@ -59,7 +63,7 @@ class Mesh(Shape):
     vertices: Any = ruled(POINTS, None)
     faces: Any = ruled(Rows(), None)
     _: KW_ONLY
-    file: Any = ruled(Instance(str | os.PathLike, "the path of an OBJ, STL or glTF file"), None)
+    file: Any = ruled(FILE, None)
     scale: Any = ruled(Numbers(shapes=((), (3,)), positive=True), 1.0)
     convex: str | None = ruled(Choice(("hull", "pieces")), None)
 
@@ -85,11 +89,7 @@ class Mesh(Shape):
     def _check_together(self) -> None:
         if self.file is None:
             _check_size(len(self.faces))
-            if self.faces.max() >= len(self.vertices):
-                raise DiffphysError(
-                    f"faces has the row {self.faces.max()}, but there are {len(self.vertices)} "
-                    "vertices. Count them from 0."
-                )
+            check_rows("faces", self.faces, len(self.vertices))
 
     def _mended(self, dynamic: bool) -> Any:
         faces = triangles.welded(self.vertices, self.faces)
@@ -169,6 +169,14 @@ def unit_grid(rows: int, columns: int) -> np.ndarray:
     """The x and y of each point of a heightfield of size 1."""
     axes = np.meshgrid(*(np.linspace(-0.5, 0.5, n) for n in (rows, columns)), indexing="ij")
     return np.stack(axes, -1).reshape(-1, 2)
+
+
+def check_rows(name: str, rows: np.ndarray, vertices: int) -> None:
+    if rows.max(initial=0) >= vertices:
+        raise DiffphysError(
+            f"{name} has the row {rows.max()}, but there are {vertices} vertices. Count them "
+            "from 0."
+        )
 
 
 def _check_size(count: int) -> None:

@@ -5,17 +5,26 @@ import numpy as np
 from diffphys.core.errors import warn
 
 
-def welded(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
-    """The triangles, with one row for all vertices in one place, and without any of no area."""
+def first_in_place(vertices: np.ndarray) -> np.ndarray:
+    """For each vertex, the first that is in the same place."""
     grain = 1e-7 * np.ptp(vertices, axis=0).max() or 1.0
     _, first, same = np.unique(
         np.round(vertices / grain) + 0.0, axis=0, return_index=True, return_inverse=True
     )
-    triangles = first[same.ravel()][triangles]
+    return first[same.ravel()]
+
+
+def welded(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """The triangles, with one row for all vertices in one place, and without any of no area."""
+    triangles = first_in_place(vertices)[triangles]
     a, b, c = vertices[triangles].swapaxes(0, 1)
     longest = np.max([((p - q) ** 2).sum(1) for p, q in ((a, b), (b, c), (c, a))], axis=0)
-    triangles = triangles[np.linalg.norm(np.cross(b - a, c - a), axis=1) > 1e-7 * longest]
-    return triangles[np.sort(np.unique(np.sort(triangles), axis=0, return_index=True)[1])]
+    return distinct(triangles[np.linalg.norm(np.cross(b - a, c - a), axis=1) > 1e-7 * longest])
+
+
+def distinct(elements: np.ndarray) -> np.ndarray:
+    """Without those that have the same corners as an earlier one."""
+    return elements[np.sort(np.unique(np.sort(elements), axis=0, return_index=True)[1])]
 
 
 def twins(triangles: np.ndarray) -> np.ndarray:
@@ -56,6 +65,15 @@ def facing_out(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray | None
         warn("it is inside out, so its faces are turned over.")
         return triangles[:, ::-1]
     return triangles
+
+
+def wound_alike(triangles: np.ndarray) -> np.ndarray:
+    """The triangles of any surface, each turned to face the same way as most of its sheet."""
+    twin = twins(triangles)
+    clashes = (triangles.ravel() == triangles.ravel()[twin]) & (twin >= 0)
+    twin = np.where(twin < 0, np.arange(len(twin)), twin)
+    flipped = _to_flip(twin, clashes, 1 + 0.5 ** np.arange(1, len(triangles) + 1))
+    return np.where(flipped[:, None], triangles[:, ::-1], triangles)
 
 
 def _to_flip(twin: np.ndarray, clashes: np.ndarray, volume: np.ndarray) -> np.ndarray:

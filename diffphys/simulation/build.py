@@ -9,22 +9,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from diffphys.cloth import setup
+from diffphys.cloth.parts import Deformable
 from diffphys.core.errors import DiffphysError, located
 from diffphys.core.named import Layout, tabulate
 from diffphys.core.records import Numbers, Record
 from diffphys.dynamics.joints.parts import Constraint, Joint
-from diffphys.dynamics.parts import Body, Force, Law, Pair, Part, Plane, Spring
+from diffphys.dynamics.parts import WATER, Body, Force, Law, Pair, Part, Plane, Spring
 from diffphys.simulation.anchors import with_frames, with_rest_length
+from diffphys.simulation.cloth.substeps import with_substeps
 from diffphys.simulation.contact.budget import choose_budget
 from diffphys.simulation.functions import user_constraints, user_forces
 from diffphys.simulation.readouts import with_coordinates
-from diffphys.simulation.relations import check_names, gear_entries, joint_entries, touching_parts
+from diffphys.simulation.relations import (
+    check_names,
+    cloth_structure,
+    gear_entries,
+    joint_entries,
+    touching_parts,
+)
 from diffphys.simulation.settings import Settings
 from diffphys.simulation.stability import check_integrator, check_stable, contact_defaults
 from diffphys.simulation.state import Params, State, state_layout
 from diffphys.simulation.topology import MOTION_FIELDS, BodyEntry, Link, Topology
-
-WATER = 1000.0
 
 
 def build(*parts: Part | Iterable[Any], **settings: Any) -> tuple[State, Params]:
@@ -35,21 +42,27 @@ def build(*parts: Part | Iterable[Any], **settings: Any) -> tuple[State, Params]
         settings: `dt` (1/240 s), `substeps` (4), `gravity` ((0, 0, -9.81) m/s^2), `integrator`
             ("verlet"), `contact` ("impulse", "penalty" or "barrier"), `sweeps`, `contact_budget`,
             `restitution_threshold` (0.05 m/s), `contact_stiffness` (N/m), `contact_damping`
-            (N s/m) and `contact_margin` (m). Those with no default here are chosen for the scene.
+            (N s/m), `contact_margin` (m) and `cloth_substeps`. Those with no default here are
+            chosen for the scene.
     """
     scene = Settings(**settings).checked()
     checked = [part.checked() for part in _flatten(parts)]
     check_names(checked)
     bodies = {part.name: part for part in checked if isinstance(part, Body)}
-    if not bodies:
-        raise DiffphysError("The scene has no body. Add at least one.")
+    cloths = [part for part in checked if isinstance(part, Deformable)]
+    if not bodies and not cloths:
+        raise DiffphysError("The scene has no body or cloth. Add at least one.")
+    if scene.cloth_substeps and not cloths:
+        raise DiffphysError("cloth_substeps would do nothing, as there is no cloth or soft body.")
     complete = [_completed(part, bodies, scene) for part in checked]
 
     params = _params(scene, complete)
     check_integrator(params._static)
     if scene.contact != "impulse":
         params = _params(contact_defaults(params, scene), complete)
-    state = _state(params._static, list(bodies.values()))
+    if cloths:
+        params = Params(_interned(with_substeps(params, scene.cloth_substeps)), params._tables)
+    state = _state(params._static, list(bodies.values()), cloths)
     check_stable(params)
     jax.eval_shape(user_forces, state, params)
     if params._static.constraints:
@@ -76,6 +89,9 @@ def _completed(part: Part, bodies: dict[str, Body], scene: Settings) -> Part:
             shape = part.shape and part.shape._mended(part.motion == "dynamic")
         density = WATER if part.mass is None and part.density is None else part.density
         return replace(part, shape=shape, density=density)
+    if isinstance(part, Deformable):
+        with located(part.label):
+            return setup.completed(part, bodies)
     if isinstance(part, Spring):
         return with_rest_length(part, bodies)
     if isinstance(part, Joint):
@@ -90,7 +106,7 @@ def _parameters(scene: Settings, parts: list[Any]) -> Iterator[tuple[str, Number
     yield from (entry for entry in scene.numbers() if entry[0].startswith(("gravity", "contact_")))
     for part in parts:
         for field, rule, value in part.numbers():
-            if not (isinstance(part, Body) and field in MOTION_FIELDS):
+            if not (isinstance(part, Body | Deformable) and field in MOTION_FIELDS):
                 yield f"{part.name}.{field}", rule, value
 
 
@@ -99,9 +115,10 @@ def _absent(parts: list[Any]) -> Iterator[tuple[str, str]]:
     for part in parts:
         for field in _optional_numbers(part):
             fix = f"{part.label} was built without {field}. Give it one in the scene"
-            if field in ("mass", "density"):
-                fix += f" in place of {'density' if field == 'mass' else 'mass'}"
-            if field in ("mass", "inertia"):
+            density = getattr(part, "density_field", "density")
+            if field in ("mass", density):
+                fix += f" in place of {density if field == 'mass' else 'mass'}"
+            if field in ("mass", "inertia") and isinstance(part, Body):
                 fix += ", or get the derived value from diffphys.read"
             if field in ("anchor", "axis"):
                 own = "anchor" if field == "anchor" else "frame"
@@ -137,6 +154,7 @@ def _params(scene: Settings, parts: list[Any]) -> Params:
         joints=tuple(joint_entries(parts)),
         gears=tuple(gear_entries(parts)),
         constraints=tuple((p.name, p.function) for p in parts if isinstance(p, Constraint)),
+        cloth=cloth_structure(parts, touching),
         layout=Layout(tables, bundles, tuple(_absent(parts))),
         rules=tuple((name, rule) for name, rule, _ in entries),
     )
@@ -149,10 +167,12 @@ def _interned(topology: Topology) -> Topology:
     return topology
 
 
-def _state(topology: Topology, bodies: list[Body]) -> State:
+def _state(topology: Topology, bodies: list[Body], cloths: list[Deformable]) -> State:
     layout = state_layout(topology)
     arrays = {table.key: np.zeros(table.shape) for table in layout.tables}
-    arrays |= {
-        field: np.stack([getattr(body, field) for body in bodies]) for field in MOTION_FIELDS
-    }
+    for field, size in MOTION_FIELDS.items():
+        arrays[field] = np.reshape([getattr(body, field) for body in bodies], (-1, size))
+    for cloth in cloths:
+        arrays[f"{cloth.name}.positions"] += setup.start_points(cloth)
+        arrays[f"{cloth.name}.velocities"] += cloth.velocity
     return State(layout, {key: jnp.asarray(array) for key, array in arrays.items()})

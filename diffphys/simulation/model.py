@@ -24,6 +24,7 @@ from diffphys.dynamics.islands import Islands
 from diffphys.dynamics.joints.mechanism import Mechanism
 from diffphys.dynamics.springs import Springs
 from diffphys.geometry.mass import Bulk
+from diffphys.simulation.cloth.derive import Cloths, derive_cloths
 from diffphys.simulation.contact.derive import derive_contact
 from diffphys.simulation.contact.shapes import derive_bulk, derive_scenery, extents, off_center
 from diffphys.simulation.joints.derive import derive_joints
@@ -40,6 +41,7 @@ class Model(NamedTuple):
     contact: ContactModel | None
     joints: Mechanism | None
     impacts: Impacts | None
+    cloths: Cloths | None
 
 
 def derive(params: Params, worlds: int = 1) -> Model:
@@ -52,15 +54,17 @@ def derive(params: Params, worlds: int = 1) -> Model:
         return jax.tree.map(lambda leaf: spread_to(leaf, (*leaf.shape[:-1], worlds)), tree)
 
     topology, wide, scenery = params._static, widened(params), derive_scenery(params)
+    cloths = derive_cloths(params, scenery)
     scenery = replace(scenery, pieces=widened(scenery.pieces), planes=widened(scenery.planes))
-    bodies = fence(widened(_bodies(wide, derive_bulk(params), scenery)))
+    bodies = _bodies(wide, derive_bulk(params), scenery) if topology.bodies else _no_bodies()
+    bodies = fence(widened(bodies))
     islands = Islands(topology.moves("dynamic", "kinematic"), topology.ties)
     contact, joints = derive_contact(wide, bodies, scenery, islands), derive_joints(wide, bodies)
     impacts = None
     if isinstance(contact, ImpulseContact) or (joints and joints.limited):
         impacts = Impacts(bodies, islands, topology.restitution_threshold, topology.h)
-    gravity = Vec3(column(wide, ["gravity"]))
-    return Model(params, topology, gravity, bodies, _springs(wide), contact, joints, impacts)
+    gravity, springs = Vec3(column(wide, ["gravity"])), _springs(wide)
+    return Model(params, topology, gravity, bodies, springs, contact, joints, impacts, cloths)
 
 
 def _bodies(params: Params, bulk: Bulk, scenery: Scenery) -> Bodies:
@@ -90,6 +94,11 @@ def _bodies(params: Params, bulk: Bulk, scenery: Scenery) -> Bodies:
         thickness=thickness,
         reach=reach,
     )
+
+
+def _no_bodies() -> Bodies:
+    none, tensor = jnp.zeros((0, 1)), Mat3(jnp.zeros((0, 3, 3, 1)))
+    return Bodies(none, none, none, None, tensor, tensor, tensor, None, none, none)
 
 
 def _inertia(params: Params, names: list[str], of_shapes: Mat3) -> Mat3:

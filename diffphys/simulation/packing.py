@@ -4,6 +4,7 @@ from typing import Any
 
 from diffphys.core.vectors import Quat, Vec3
 from diffphys.dynamics.bodies import Bodies, Motion, Spatial
+from diffphys.simulation.cloth.storage import pack_cloth, unpack_cloth
 from diffphys.simulation.contact.storage import pack_contact, unpack_contact
 from diffphys.simulation.joints import storage
 from diffphys.simulation.model import Model
@@ -34,10 +35,12 @@ def pack_motion(state: State, bodies: Bodies, motion: Motion) -> State:
 
 
 def unpack_memories(model: Model, state: State) -> list[Any]:
-    """The memory of each system: of contact, and then of joints, if the scene has them."""
+    """The memory of each system: of contact, cloth and joints, if the scene has them."""
     memories: list[Any] = []
     if model.contact:
         memories.append(unpack_contact(state))
+    if cloth := model.topology.cloth:
+        memories.append(unpack_cloth(cloth, state))
     if structure := model.topology.structure:
         memories.append(storage.unpack_joints(structure, state))
     return memories
@@ -46,6 +49,8 @@ def unpack_memories(model: Model, state: State) -> list[Any]:
 def pack_memories(model: Model, state: State, memories: list[Any]) -> State:
     if model.contact:
         state = state._with(pack_contact(state, memories[0]))
+    if cloth := model.topology.cloth:
+        state = state._with(pack_cloth(cloth, memories[bool(model.contact)]))
     if structure := model.topology.structure:
         state = state._with(storage.pack_joints(structure, state, memories[-1]))
     return state

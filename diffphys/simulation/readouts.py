@@ -13,6 +13,8 @@ from diffphys.core.named import pick, split_name
 from diffphys.core.vectors import Tree
 from diffphys.dynamics.bodies import Motion, angular_momentum, from_center, kinetic_energy
 from diffphys.dynamics.springs import Stretch, stretch
+from diffphys.simulation.cloth.readouts import cloth_readouts, of_cloth
+from diffphys.simulation.cloth.storage import LOAD
 from diffphys.simulation.contact.readouts import Listed, contact_load, of_scene
 from diffphys.simulation.joints.storage import unpack_coordinates
 from diffphys.simulation.model import Model, derive
@@ -31,7 +33,7 @@ def _stretch(model: Model, motion: Motion) -> Stretch:
 
 
 def _energy(model: Model, motion: Motion, state: State) -> Array:
-    """Kinetic, gravitational (zero at the origin), in springs and in joints."""
+    """Kinetic, gravitational (zero at the origin), in springs, in joints and in cloth."""
     bodies = model.bodies
     height = model.gravity.dot(from_center(-motion.position, motion.offset(bodies)))
     each = kinetic_energy(bodies, motion) + bodies.mass * height
@@ -41,7 +43,13 @@ def _energy(model: Model, motion: Motion, state: State) -> Array:
         total += (springs.stiffness * extension**2 / 2).sum(0)
     if model.joints and (structure := model.topology.structure):
         total += model.joints.energy(motion, unpack_coordinates(structure, state))
+    for number in range(len(model.cloths.fabrics) if model.cloths else 0):
+        total += of_cloth(number, "energy", model, motion, state)
     return total
+
+
+def _cloth_force(model: Model, _: Motion, state: State) -> Array:
+    return state._tables[LOAD][0]
 
 
 def _reaction(axes: slice, model: Model, _: Motion, state: State) -> Array:
@@ -86,6 +94,7 @@ def readouts(topology: Topology) -> dict[str, tuple[Readout, int]]:
     """Each derived value, with the function that gives it and its row in the result."""
     tables: Any = (
         (topology.bodies, OF_BODIES),
+        (topology.bodies if topology.cloth else (), {"cloth_force": _cloth_force}),
         (topology.touching.parts, OF_PARTS),
         (topology.springs, OF_SPRINGS),
         (topology.joints, OF_JOINTS),
@@ -94,6 +103,7 @@ def readouts(topology: Topology) -> dict[str, tuple[Readout, int]]:
     of_all = {"energy": (_energy, 0)} | {
         f"contact_{field}": (of_scene(field), 0) for field in lists
     }
+    of_all |= {name: (readout, 0) for name, readout in cloth_readouts(topology.cloth)}
     return of_all | {
         f"{part.name}.{field}": (readout, row)
         for parts, table in tables

@@ -3,7 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from diffphys.cloth.parts import Deformable
+from diffphys.cloth.setup import entry
+from diffphys.cloth.structure import Structure
 from diffphys.core.errors import DiffphysError, suggestion
+from diffphys.core.frozen import Frozen
 from diffphys.dynamics.joints.parts import Constraint, Gear, Hinge, Joint, Slider
 from diffphys.dynamics.parts import WORLD, Body, Connection, Pair, Plane, Spring
 from diffphys.simulation.contact.structure import Group, Owned, Touching
@@ -21,12 +25,18 @@ def check_names(parts: list[Any]) -> None:
         seen[part.name] = f"a {part.kind}"
 
     bodies = [part.name for part in parts if isinstance(part, Body)]
-    solid = [p.name for p in parts if isinstance(p, Plane) or (isinstance(p, Body) and p.shape)]
+    solid = [part.name for part in parts if isinstance(part, Plane | Deformable)]
+    solid += [part.name for part in parts if isinstance(part, Body) and part.shape]
+    pairs: dict[frozenset[str], Pair] = {}
     for part in parts:
         if isinstance(part, Spring | Joint):
             _check_ends(part, [*bodies, WORLD], 'a body or "world"')
         elif isinstance(part, Pair):
-            _check_ends(part, solid, "a plane, or a body with a shape")
+            _check_ends(part, solid, "a plane, a cloth, or a body with a shape")
+            if pairs.setdefault(frozenset((part.a, part.b)), part) is not part:
+                raise DiffphysError(
+                    f'{part.label}: "{part.a}" and "{part.b}" have two pairs. Keep one.'
+                )
         elif isinstance(part, Gear):
             geared = [p.name for p in parts if isinstance(p, Hinge | Slider)]
             _check_ends(part, geared, "a hinge or a slider")
@@ -41,12 +51,7 @@ def touching_parts(parts: list[Any]) -> Touching:
     def ends(part: Joint | Pair) -> tuple[int, int]:
         return min(rows[part.a], rows[part.b]), max(rows[part.a], rows[part.b])
 
-    pairs: dict[tuple[int, int], Pair] = {}
-    for pair in (part for part in parts if isinstance(part, Pair)):
-        if pairs.setdefault(ends(pair), pair) is not pair:
-            raise DiffphysError(
-                f'{pair.label}: "{pair.a}" and "{pair.b}" have two pairs. Keep one.'
-            )
+    pairs = {ends(p): p for p in parts if isinstance(p, Pair) and {p.a, p.b} <= rows.keys()}
     joints = [p for p in parts if isinstance(p, Joint) and WORLD not in (p.a, p.b)]
     apart = {ends(joint) for joint in joints if not joint.collide} - pairs.keys()
     return Touching(
@@ -64,6 +69,32 @@ def touching_parts(parts: list[Any]) -> Touching:
         overrides=tuple((str(pair.name), *key) for key, pair in pairs.items() if pair.enabled),
         budget=None,
     )
+
+
+def cloth_structure(parts: list[Any], touching: Touching) -> Structure | None:
+    """With one substep."""
+    cloths = [part for part in parts if isinstance(part, Deformable)]
+    if not cloths:
+        return None
+    bodies = {part.name: part for part in parts if isinstance(part, Body)}
+    entries = {cloth.name: row for row, cloth in enumerate(cloths)}
+    rigid = {part.name: row for row, part in enumerate(touching.parts)}
+    touches = [
+        [bool(c.group & p.mask and c.mask & p.group) and c.solver != "skin" for p in touching.parts]
+        for c in cloths
+    ]
+    overrides = []
+    for pair in (p for p in parts if isinstance(p, Pair) and {p.a, p.b} & entries.keys()):
+        cloth, other = (pair.a, pair.b) if pair.a in entries else (pair.b, pair.a)
+        if other in entries or any(field != "friction" for field, *_ in pair.numbers()):
+            raise DiffphysError(
+                f"{pair.label}: a cloth or a soft body can be paired only with a rigid part, and "
+                "only for friction or enabled. Those with self_collision meet one another."
+            )
+        touches[entries[cloth]][rigid[other]] &= pair.enabled
+        overrides.append((str(pair.name), entries[cloth], rigid[other]))
+    own = tuple(entry(cloth, bodies) for cloth in cloths)
+    return Structure(own, Frozen(touches, bool), tuple(overrides))
 
 
 def joint_entries(parts: list[Any]) -> Iterator[JointEntry]:

@@ -1,5 +1,6 @@
 """Many steps in one compiled call, for one world or a batch."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,6 +37,8 @@ from diffphys.simulation.worlds import (
 Policy = Callable[[State], Mapping[str, Any]]
 CHUNK, SMALL_CHUNK, FEW_BODIES = 256, 128, 4
 """The most worlds that one CPU core steps at a time, with up to a few bodies and with more."""
+PARTICLES = 8192
+"""The most that it steps at a time, in all its worlds together."""
 
 
 class Plan(NamedTuple):
@@ -148,12 +151,17 @@ def _run(
     state, params = varied(state, params, {n: v for n, v in vary.items() if n not in steered})
     worlds = count_worlds(state=state, params=params, controls=shared, vary=own)
     batch = (spread(state, worlds), params, added(shared, own))
-    chunk = SMALL_CHUNK if len(params._static.bodies) > FEW_BODIES else CHUNK
     run = partial(_run_chunk, plan, recorder)
-    rows, used, final = map_worlds(run, batch, weights, worlds, chunk)
+    rows, used, final = map_worlds(run, batch, weights, worlds, _chunk(params))
     path = recorder.trajectory(rows, used)
     path._ending = (final, spread(params, worlds))
     return path if plan.batched else only_world(path)
+
+
+def _chunk(params: Params) -> int:
+    most = SMALL_CHUNK if len(params._static.bodies) > FEW_BODIES else CHUNK
+    cloth = params._static.cloth
+    return min(most, math.ceil(PARTICLES / cloth.firsts[-1])) if cloth else most
 
 
 def _steers(name: str, rows: Array, state: State, params: Params) -> bool:

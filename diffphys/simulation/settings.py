@@ -19,6 +19,7 @@ class Settings(Record):
     kind = "scene"
     dt: float = ruled(Numbers("s", positive=True), 1 / 240)
     substeps: int = ruled(Count(), 4)
+    cloth_substeps: int | None = ruled(Count(high=10**6), None)
     gravity: Any = ruled(vector("m/s^2"), (0.0, 0.0, -9.81))
     integrator: str = ruled(Choice(INTEGRATORS), "verlet")
     contact: str = ruled(Choice(("impulse", "penalty", "barrier")), "impulse")

@@ -47,6 +47,11 @@ class Mobility(NamedTuple):
 
 def check_integrator(topology: Topology) -> None:
     name, fix = topology.integrator, 'or leave integrator as "verlet"'
+    if name != "verlet" and topology.cloth:
+        raise DiffphysError(
+            f'integrator="{name}" is for rigid bodies alone, as cloth and soft bodies have solvers '
+            f"of their own. Leave those out, {fix}."
+        )
     solved = topology.touching.pairs and topology.contact != "penalty"
     if name != "verlet" and (topology.joints or solved):
         what = (
@@ -119,7 +124,9 @@ def _contact_inverse_masses(params: Params) -> dict[tuple[int, int], float]:
 
     With a broad phase, they are the pairs of the liveliest body, and those of a `Pair`.
     """
-    touching, mobility = params._static.touching, Mobility(*map(np.asarray, _mobility(params)))
+    if not (touching := params._static.touching).pairs:
+        return {}
+    mobility = Mobility(*map(np.asarray, _mobility(params)))
     reach = mobility.half + np.abs(mobility.center_of_mass)
     levers = np.maximum(np.roll(reach, 1, 1), np.roll(reach, 2, 1))
     turning = (levers**2 * np.diagonal(mobility.angular, axis1=1, axis2=2)).max(1)

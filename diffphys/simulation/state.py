@@ -11,6 +11,8 @@ from jax import Array
 
 from diffphys.core.errors import DiffphysError
 from diffphys.core.named import Layout, Named, Table, split_name
+from diffphys.simulation.cloth.storage import MEMORY as CLOTH_MEMORY
+from diffphys.simulation.cloth.storage import cloth_tables
 from diffphys.simulation.contact.storage import MEMORY as CONTACT_MEMORY
 from diffphys.simulation.contact.storage import contact_tables
 from diffphys.simulation.joints.storage import MEMORY as JOINT_MEMORY
@@ -92,6 +94,11 @@ class Params(Named):
         return self._static.dt
 
     @property
+    def cloth_substeps(self) -> int:
+        """The substeps that cloth and soft bodies take in one step."""
+        return self._static.cloth_substeps
+
+    @property
     def parts(self) -> tuple[str, ...]:
         """The bodies and then the planes, in the order in which hits and contacts number them."""
         return tuple(part.name for part in self._static.touching.parts)
@@ -110,6 +117,8 @@ def state_layout(topology: Topology) -> StateLayout:
         tables += [Table(HISTORY[0], (4, count, 3)), Table(HISTORY[1], (1,))]
     if topology.structure:
         tables += joint_tables(topology.structure)
+    if topology.cloth:
+        tables += cloth_tables(topology.cloth, count)
     return StateLayout(tuple(tables), dt=topology.dt)
 
 
@@ -120,7 +129,7 @@ def check_together(state: State, params: Params) -> None:
         )
     if state._static != state_layout(params._static):
         raise DiffphysError(
-            "This state and these params come from scenes with different bodies, contacts, joints "
+            "This state and these params come from scenes with different parts, contacts "
             "or dt. To carry values over, use state.replace(other.select(names))."
         )
 
@@ -135,5 +144,6 @@ def later(state: State, steps: Any) -> State:
 
 def cleared(state: State) -> State:
     """The state without solver memory or flags."""
-    keys = {"residue", "flags", *HISTORY, *CONTACT_MEMORY, *JOINT_MEMORY} & state._tables.keys()
+    keys = {"residue", "flags", *HISTORY, *CONTACT_MEMORY, *JOINT_MEMORY, *CLOTH_MEMORY}
+    keys &= state._tables.keys()
     return state._with({key: jnp.zeros_like(state._tables[key]) for key in keys})

@@ -13,9 +13,11 @@ from diffphys.core.kernels import fence, not_one_kernel, recomputed
 from diffphys.core.vectors import select
 from diffphys.dynamics.bodies import Motion, Spatial, drift, kick
 from diffphys.dynamics.joints.system import Joints
-from diffphys.dynamics.system import System, Touch, run_pass
+from diffphys.dynamics.system import Course, System, Touch, run_pass
 from diffphys.simulation import packing
 from diffphys.simulation.classic import integrate
+from diffphys.simulation.cloth.storage import particle_names
+from diffphys.simulation.cloth.system import ClothSystem
 from diffphys.simulation.contact.overflow import reported
 from diffphys.simulation.controls import Control, as_arrays, whole_controls, with_velocities
 from diffphys.simulation.functions import user_constraints
@@ -23,7 +25,7 @@ from diffphys.simulation.joints.derive import steered
 from diffphys.simulation.loads import accelerate
 from diffphys.simulation.model import Model, derive
 from diffphys.simulation.state import Params, State, check_together, later
-from diffphys.simulation.topology import FLAGS
+from diffphys.simulation.topology import FLAGS, MOTION_FIELDS, Topology
 from diffphys.simulation.worlds import (
     count_worlds,
     each_world,
@@ -77,7 +79,7 @@ def advance(model: Model, state: State, control: Control) -> State:
     motion = packing.unpack_motion(_driven(model, state, control), model.bodies)
     substeps = _verlet if model.topology.integrator == "verlet" else integrate
     moved = substeps(model, state, control, motion)
-    return later(_unless_diverged(state, _released(model, state, moved)), 1.0)
+    return later(_unless_diverged(model.topology, state, _released(model, state, moved)), 1.0)
 
 
 def _verlet(model: Model, state: State, control: Control, motion: Motion) -> State:
@@ -114,6 +116,7 @@ class Stages(NamedTuple):
 
     def begin_substep(self, motion: Motion, touches: list[Touch], wanted: Array) -> Passing:
         (model, systems, forces), left = self, wanted * jnp.ones_like(motion.position.x)
+        start = motion
         if model.impacts:
             steady = partial(forces, motion, touches)
             motion, touches, left = model.impacts.strike(systems, motion, touches, steady, wanted)
@@ -121,6 +124,11 @@ class Stages(NamedTuple):
         motion = kick(motion, forces(motion, touches), span / 2)
         passes = [s.position_pass(motion, touch, left) for s, touch in self._with(touches)]
         motion, touches = run_pass(passes, motion, touches)
+        for number, system in enumerate(systems if model.cloths else ()):
+            mean = start.velocity.times(1 - left).plus(motion.velocity, left)
+            course = Course(start, mean, motion.velocity.plus(before, -1.0), wanted)
+            if followed := system.follow(course, touches[number]):
+                motion, touches[number] = kick(motion, followed[0]), followed[1]
         memories, gained = [touch.memory for touch in touches], motion.velocity.plus(before, -1.0)
         for system, touch in self._with(touches):
             share = system.drift_share(motion, touch, left)
@@ -142,8 +150,9 @@ class Stages(NamedTuple):
 
 
 def _systems(model: Model, control: Control, now: State) -> list[System]:
-    """Contact, and then joints, which so have the last word in each pass."""
+    """Contact, cloth, and then joints, which so have the last word in each pass."""
     systems: list[System] = [model.contact] if model.contact else []
+    systems += [ClothSystem(model, control, now)] if model.cloths else []
     if model.joints is None or model.topology.structure is None:
         return systems
 
@@ -172,11 +181,12 @@ def _released(model: Model, old: State, new: State) -> State:
     return new._with({f: jnp.where(kinematic, old._tables[f], new._tables[f]) for f in fields})
 
 
-def _unless_diverged(old: State, new: State) -> State:
+def _unless_diverged(topology: Topology, old: State, new: State) -> State:
     """Hold a world that has blown up at its last sound state, and flag it."""
-    fields = ("position", "orientation", "velocity", "angular_velocity")
-    sizes = jnp.concatenate([jnp.abs(new._tables[field]) for field in fields], axis=1)
-    row = FLAGS.index("diverged")
-    sound = (sizes < RUNAWAY).all((0, 1)) & (old._tables["flags"][row] == 0)
+    row, tables = FLAGS.index("diverged"), new._tables
+    sound = old._tables["flags"][row] == 0
+    of_bodies = jnp.concatenate([tables[field] for field in MOTION_FIELDS], axis=1)
+    for numbers in (of_bodies, *(tables[name][0] for name in particle_names(topology.cloth))):
+        sound &= (jnp.abs(numbers) < RUNAWAY).all((0, 1))
     state = select(sound, new, old)
     return state._with({"flags": state._tables["flags"].at[row].set(~sound)})

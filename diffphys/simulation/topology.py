@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from diffphys.cloth.structure import Structure as ClothStructure
 from diffphys.core.named import Layout
 from diffphys.core.records import Numbers
 from diffphys.dynamics.parts import WORLD
@@ -48,6 +49,7 @@ class Topology:
     gears: tuple[tuple[str, int, int], ...]
     """The name and the two joints of each."""
     constraints: tuple[tuple[str, Callable[..., Any]], ...]
+    cloth: ClothStructure | None
     layout: Layout
     """Of the parameters."""
     rules: tuple[tuple[str, Numbers], ...]
@@ -66,6 +68,10 @@ class Topology:
     @property
     def h(self) -> float:
         return self.dt / self.substeps
+
+    @property
+    def cloth_substeps(self) -> int:
+        return self.substeps * (self.cloth.substeps if self.cloth else 1)
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -104,12 +110,11 @@ class Topology:
     def controls(self) -> dict[str, tuple[int, ...]]:
         """The shape of each control."""
         fields = self.structure.controls if self.structure else []
-        return {field.name: field.shape for field in fields} | {
-            f"{body.name}.{field}": (3,)
-            for body in self.bodies
-            for field in CONTROLS.get(body.motion, ())
-        }
+        cloths = [e.name for e in self.cloth.entries if not e.solid] if self.cloth else []
+        vectors = [f"{b.name}.{field}" for b in self.bodies for field in CONTROLS.get(b.motion, ())]
+        vectors += [f"{name}.wind" for name in cloths]
+        return {field.name: field.shape for field in fields} | dict.fromkeys(vectors, (3,))
 
     def moves(self, *motions: str) -> np.ndarray:
         """For each body, whether its `motion` is one of these."""
-        return np.array([body.motion in motions for body in self.bodies])
+        return np.array([body.motion in motions for body in self.bodies], bool)

@@ -69,6 +69,9 @@ def each_world(function: Callable[..., Tree], *arguments: Any) -> Tree:
     """Call a function of one world on arguments whose worlds are last."""
     leaves, structure = jax.tree.flatten(arguments)
     worlds = max(leaf.shape[-1] for leaf in leaves)
+    if worlds == 1:
+        alone = function(*jax.tree.map(lambda leaf: leaf[..., 0], arguments))
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[..., None], alone)
     axes = [-1 if leaf.shape[-1] == worlds else None for leaf in leaves]
     leaves = [leaf if axis else leaf[..., 0] for leaf, axis in zip(leaves, axes, strict=True)]
     return jax.vmap(lambda *each: function(*jax.tree.unflatten(structure, each)), axes, -1)(*leaves)

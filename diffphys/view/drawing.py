@@ -12,6 +12,7 @@ from diffphys.view.bodies import body_meshes
 from diffphys.view.marks import Colour, Lines
 from diffphys.view.meshes import Mesh, shape_mesh
 from diffphys.view.poses import Poses
+from diffphys.view.sheets import Sheet, sheets
 
 PALETTE = [
     (66, 124, 204),
@@ -45,19 +46,21 @@ class Ground(NamedTuple):
 
 class Drawing(NamedTuple):
     solids: list[Solids]
+    sheets: list[Sheet]
     lines: list[Lines]
     grounds: list[Ground]
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The corners of a box around all that is drawn, but the ground and the widest slabs."""
         reaches = [np.linalg.norm(solids.mesh.vertices, axis=1).max() for solids in self.solids]
-        most = 4 * np.median(reaches)
+        most = 4 * np.median(reaches or 0.0)
         points = [
             solids.position.reshape(-1, 3) + side * min(reach, most)
             for solids, reach in zip(self.solids, reaches, strict=True)
             for side in (-1, 1)
         ]
-        every = np.vstack([*points, *(lines.ends.reshape(-1, 3) for lines in self.lines)])
+        others = [*(own.vertices for own in self.sheets), *(own.ends for own in self.lines)]
+        every = np.vstack([*points, *(own.reshape(-1, 3) for own in others)])
         return np.nanmin(every, 0), np.nanmax(every, 0)
 
 
@@ -71,25 +74,28 @@ def draw(
     """One world has a colour for each body, and several have one each. `state` gives the scale."""
     params, size = worlds[0].params, _mark_size(state, worlds[0].params)
     traced = [body_row(params, name, "trace") for name in trace]
-    copies, lines = list[Solids](), list[Lines]()
+    copies, surfaces, lines = list[Solids](), list[Sheet](), list[Lines]()
+    cloths = range(len(params._static.bodies), len(params._static.bodies) + len(worlds[0].vertices))
     for number, poses in enumerate(worlds):
         colours = [
             FIXED if body.motion == "static" else PALETTE[(number if worlds[1:] else row) % 8]
             for row, body in enumerate(params._static.bodies)
         ]
         copies += _copies(poses, colours, np.ones(len(colours), bool), 1.0, size)
+        surfaces += sheets(poses, [PALETTE[(number if worlds[1:] else i) % 8] for i in cloths], 1.0)
         lines += [*marks.springs(poses, size), *marks.joints(poses, size)]
         lines += [marks.trace(poses, row, colours[row]) for row in traced]
         lines += marks.contacts(poses, state, size) if contacts else []
     if ghost:
         copies += _copies(ghost, [GHOST] * len(ghost.told), ghost.told, GHOST_OPACITY, size)
+        surfaces += sheets(ghost, [GHOST] * len(cloths), GHOST_OPACITY)
         lines += [marks.trace(ghost, row, GHOST) for row in traced if ghost.told[row]]
     normals = {name: params[f"{name}.normal"] for name in params._static.planes}
     grounds = [
         Ground(tuple((normal / np.linalg.norm(normal)).tolist()), float(params[f"{name}.offset"]))
         for name, normal in normals.items()
     ]
-    return Drawing(_batched(copies), marks.merged(lines), grounds)
+    return Drawing(_batched(copies), surfaces, marks.merged(lines), grounds)
 
 
 def body_row(params: Params, name: str, option: str) -> int:

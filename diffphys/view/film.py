@@ -133,9 +133,8 @@ def _frame_times(trajectory: Trajectory | None, fps: float) -> np.ndarray:
 
 
 def _repeated(poses: Poses, frames: int) -> Poses:
-    return poses._replace(
-        position=poses.position.repeat(frames, 0), orientation=poses.orientation.repeat(frames, 0)
-    )
+    moving = {field: getattr(poses, field) for field in ("position", "orientation", "vertices")}
+    return poses._replace(**jax.tree.map(lambda rows: rows.repeat(frames, 0), moving))
 
 
 def _behind(poses: Poses, row: int, time: np.ndarray) -> Camera:

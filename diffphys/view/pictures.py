@@ -8,6 +8,7 @@ import numpy as np
 from diffphys.core.turns import as_rotation, towards
 from diffphys.view.drawing import Ground, Solids
 from diffphys.view.film import FIELD_OF_VIEW, Film
+from diffphys.view.sheets import Sheet
 
 SKY, TILES, SHADOW = (246, 248, 251), np.array([(226, 229, 234), (214, 218, 225)]), (184, 189, 199)
 LIGHT = np.array([0.25, -0.35, 0.9]) / np.linalg.norm([0.25, -0.35, 0.9])
@@ -35,6 +36,7 @@ def paint(film: Film, frame: int, size: tuple[int, int]) -> Any:
     image = Image.new("RGB", (FINER * size[0], FINER * size[1]), SKY)
     brush = ImageDraw.Draw(image, "RGBA")
     pieces = [_triangles(solids, frame, lens.eye) for solids in film.drawing.solids]
+    pieces += [_both_sides(sheet, frame, lens.eye) for sheet in film.drawing.sheets]
     corners, colours, lit, seen = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
 
     for ground in film.drawing.grounds:
@@ -73,14 +75,14 @@ class _Lens:
         self.near = 0.01 * np.linalg.norm(self.eye - film.camera.target[frame])
 
     def outlines(self, shapes: np.ndarray) -> list[tuple[float, list[float]]]:
-        """The depth and the pixels of each of `(shapes, corners, 3)`."""
+        """The greatest depth and the pixels of each of `(shapes, corners, 3)`."""
         local = (shapes - self.eye) @ self.axes
         depth = local[..., 2]
         pixels = self.middle + self.focus * local[..., :2] / np.maximum(depth, self.near)[..., None]
         outlines = pixels.reshape(len(shapes), 2 * shapes.shape[1]).tolist()
         for row in np.flatnonzero(depth.min(1) < self.near):
             outlines[row] = self.outline(shapes[row]) if shapes.shape[1] > 2 else []
-        return list(zip(np.linalg.norm(local.mean(1), axis=1).tolist(), outlines, strict=True))
+        return list(zip(np.linalg.norm(local, axis=2).max(1).tolist(), outlines, strict=True))
 
     def outline(self, corners: np.ndarray) -> list[float]:
         """The pixels of that part of a polygon which is in front of the camera."""
@@ -101,11 +103,23 @@ def _triangles(solids: Solids, frame: int, eye: np.ndarray) -> tuple[np.ndarray,
     corners = (mesh.vertices @ turns.mT + solids.position[frame, :, None])[:, mesh.faces].reshape(
         -1, 3, 3
     )
+    own = np.where(mesh.marked[:, None], lighter(solids.colours)[:, None], solids.colours[:, None])
+    return _shaded(corners, own.reshape(-1, 3), solids.opacity, eye)
+
+
+def _both_sides(sheet: Sheet, frame: int, eye: np.ndarray) -> tuple[np.ndarray, ...]:
+    corners, colour = sheet.vertices[frame][sheet.faces], np.array(sheet.colour)
+    own = np.tile(np.where(sheet.marked[:, None], lighter(colour), colour), (2, 1))
+    return _shaded(np.concatenate([corners, corners[:, ::-1]]), own, sheet.opacity, eye)
+
+
+def _shaded(
+    corners: np.ndarray, colours: np.ndarray, opacity: float, eye: np.ndarray
+) -> tuple[np.ndarray, ...]:
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-30)
-    own = np.where(mesh.marked[:, None], lighter(solids.colours)[:, None], solids.colours[:, None])
-    shaded = own.reshape(-1, 3) * (0.76 + 0.28 * normals @ LIGHT)[:, None]
-    colours = np.c_[shaded.clip(0, 255), np.full(len(shaded), 255 * solids.opacity)].astype(int)
+    shaded = colours * (0.76 + 0.28 * normals @ LIGHT)[:, None]
+    colours = np.c_[shaded.clip(0, 255), np.full(len(shaded), 255 * opacity)].astype(int)
     return corners, colours, normals @ LIGHT > 0, ((eye - corners[:, 0]) * normals).sum(1) > 0
 
 

@@ -1,4 +1,4 @@
-"""The poses of a scene's bodies in each frame, from a trajectory that must match the scene."""
+"""Where a scene's parts are in each frame, from a trajectory that must match the scene."""
 
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from diffphys.simulation.trajectory import Trajectory, check_single, whole_chann
 from diffphys.view.resampling import resampled
 
 POSE = ("position", "orientation")
+PLACES = (*POSE, "positions")
 
 
 class Poses(NamedTuple):
@@ -25,6 +26,8 @@ class Poses(NamedTuple):
     orientation: np.ndarray
     told: np.ndarray
     """For each body, whether the trajectory had its pose."""
+    vertices: dict[str, np.ndarray]
+    """`(frames, vertices, 3)`, of each cloth or soft body that it had."""
 
     def turn(self, body: int) -> Any:
         """The rotation of a body in each frame. -1 is the world."""
@@ -39,7 +42,13 @@ class Poses(NamedTuple):
 def standing(state: State, params: Params) -> Poses:
     """One frame."""
     position, orientation = (np.array(state._tables[field], float)[None] for field in POSE)
-    return Poses(jax.device_get(params), position, orientation, np.ones(position.shape[1], bool))
+    vertices = {name: np.array(state[f"{name}.positions"])[None] for name in cloth_names(params)}
+    told = np.ones(position.shape[1], bool)
+    return Poses(jax.device_get(params), position, orientation, told, vertices)
+
+
+def cloth_names(params: Params) -> list[str]:
+    return [entry.name for entry in params._static.cloth.entries] if params._static.cloth else []
 
 
 def followed(trajectory: Trajectory, state: State, otherwise: Poses, time: np.ndarray) -> Poses:
@@ -48,22 +57,28 @@ def followed(trajectory: Trajectory, state: State, otherwise: Poses, time: np.nd
     params, shape = otherwise.params, (len(time), len(otherwise.told))
     channels = _pose_channels(trajectory, state, params)
     poses = [np.array(np.broadcast_to(a, (*shape, a.shape[-1]))) for a in otherwise[1:3]]
-    told = np.zeros_like(otherwise.told)
+    told, vertices = np.zeros_like(otherwise.told), {}
     for name, rows in channels.items():
         body, _, field = name.partition(".")
+        if field == "positions":
+            flat = (each.reshape(len(each), -1) for each in (rows, otherwise.vertices[body]))
+            moved = resampled(trajectory.time, next(flat), time, next(flat))
+            vertices[body] = moved.reshape(len(time), -1, 3)
+            continue
         row, array = params._static.index[body], poses[POSE.index(field)]
         array[:, row], told[row] = resampled(trajectory.time, rows, time, array[:, row]), True
-    if not told.any():
+    if not told.any() and not vertices:
         raise DiffphysError(
             f"The trajectory has no pose of a body, only {quoted(trajectory.names()) or 'times'}. "
             "Record positions and orientations, or joint angles."
         )
-    return Poses(params, poses[0], poses[1], told)
+    return Poses(params, poses[0], poses[1], told, vertices)
 
 
 def check_complete(poses: Poses) -> None:
     bodies = zip(poses.params._static.bodies, poses.told, strict=True)
-    if missing := [body.name for body, told in bodies if body.motion == "dynamic" and not told]:
+    missing = [body.name for body, told in bodies if body.motion == "dynamic" and not told]
+    if missing := missing + [n for n in cloth_names(poses.params) if n not in poses.vertices]:
         raise DiffphysError(
             f"The trajectory does not match the scene: it has no pose of {quoted(missing)}. Record "
             "every moving body, or show it as a ghost."
@@ -80,15 +95,16 @@ def _pose_channels(trajectory: Trajectory, state: State, params: Params) -> dict
                 f'The trajectory does not match the scene: it has "{name}", but the scene has no '
                 f'"{part}". {suggestion(part, [body.name for body in params._static.bodies])}'
             )
-    placing = {name for name in state if name.rpartition(".")[2] in (*POSE, "angle", "offset")}
+    placing = {name for name in state if name.rpartition(".")[2] in (*PLACES, "angle", "offset")}
     channels = whole_channels(trajectory, lambda n: state._shape(n) if n in placing else None)
     poses = {name: rows for name, rows in channels.items() if name.endswith(POSE)}
+    cloths = {name: channels.pop(name) for name in list(channels) if name.endswith(".positions")}
     if poses or not channels:
-        return poses
+        return poses | cloths
     time = np.asarray(trajectory.time, float)
     whole_rows = {
         name: resampled(time, rows.reshape(len(time), -1), time, state[name]).reshape(rows.shape)
         for name, rows in channels.items()
     }
     states = jax.device_get(batch(state, params, whole_rows)[0])
-    return {name: states[name] for name in states if name.endswith(POSE)}
+    return {name: states[name] for name in states if name.endswith(POSE)} | cloths

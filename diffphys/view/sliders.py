@@ -23,7 +23,7 @@ from diffphys.view import cameras
 from diffphys.view.bodies import is_ball
 from diffphys.view.drawing import body_row, draw
 from diffphys.view.film import make_film
-from diffphys.view.poses import POSE, Poses, standing
+from diffphys.view.poses import PLACES, Poses, standing
 from diffphys.view.stage import LOOPBACK, Stage, serving
 
 FRAME = 1 / 30
@@ -86,7 +86,7 @@ class Run:
         for _ in range(round(1 / FRAME)):
             states.append(jax.device_get(self.state))
             self.advance()
-        poses = {n: [state[n] for state in states] for n in self.state if n.endswith(POSE)}
+        poses = {n: [state[n] for state in states] for n in self.state if n.endswith(PLACES)}
         return Trajectory(np.arange(len(states)) * FRAME, poses)
 
     def poses(self) -> Poses:

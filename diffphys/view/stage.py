@@ -14,6 +14,7 @@ from diffphys.view.drawing import Drawing, Ground, Solids
 from diffphys.view.film import FIELD_OF_VIEW, Film
 from diffphys.view.marks import Lines
 from diffphys.view.pictures import lighter, tile_size
+from diffphys.view.sheets import Sheet
 
 LOOPBACK = "127.0.0.1"
 
@@ -74,6 +75,7 @@ class Stage:
         self.root.wxyz = turn.as_quat(scalar_first=True)
         self.root.position = self.start[0] - turn.apply(camera.position[frame])
         old, self.nodes = self.nodes, {}
+        key: tuple[Any, ...]
         for ground in drawing.grounds:
             self.nodes[ground] = old.pop(ground, None) or self._ground(ground)
         for solids in drawing.solids:
@@ -82,6 +84,11 @@ class Stage:
                 node = self.nodes[key] = old.pop(key, None) or self._solids(solids, marked)
                 node.batched_positions = solids.position[frame].astype(np.float32)
                 node.batched_wxyzs = solids.orientation[frame].astype(np.float32)
+        for number, sheet in enumerate(drawing.sheets):
+            for marked in np.unique(sheet.marked):
+                key = number, sheet.entry, sheet.opacity, marked
+                node = self.nodes[key] = old.pop(key, None) or self._sheet(sheet, marked)
+                node.vertices = sheet.vertices[frame].astype(np.float32)
         for number, lines in enumerate(drawing.lines):
             node = self.nodes[number] = old.pop(number, None) or self._lines(lines)
             ends = lines.at(frame).astype(np.float32)
@@ -122,6 +129,18 @@ class Stage:
             opacity=None if opaque else solids.opacity,
             flat_shading=not mesh.smooth,
             cast_shadow=opaque,
+        )
+
+    def _sheet(self, sheet: Sheet, marked: bool) -> Any:
+        return self.scene.add_mesh_simple(
+            self._name("sheet"),
+            sheet.vertices[0],
+            sheet.faces[sheet.marked == marked],
+            color=tuple(lighter(np.array(sheet.colour)).tolist()) if marked else sheet.colour,
+            opacity=None if sheet.opacity == 1 else sheet.opacity,
+            flat_shading=sheet.entry.solid,
+            side="double",
+            receive_shadow=False,
         )
 
     def _lines(self, lines: Lines) -> Any:

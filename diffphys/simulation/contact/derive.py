@@ -20,6 +20,7 @@ from diffphys.dynamics.contact.model import ContactModel
 from diffphys.dynamics.contact.penalty import PenaltyContact
 from diffphys.dynamics.contact.slots import Pairing
 from diffphys.dynamics.islands import Islands
+from diffphys.dynamics.parts import DEFAULT_FRICTION
 from diffphys.simulation.state import Params
 from diffphys.simulation.topology import TWISTS, Topology
 
@@ -29,7 +30,6 @@ FIELDS = {
     "barrier": ("stiffness",),
 }
 """What each model needs to know of a pair, besides its frictions."""
-DEFAULT_FRICTION = 0.5
 SWEEPS_ALONE, SWEEPS_COUPLED, SWEEPS_HEAP = 3, 12, 4
 """The sweeps in each pass: if each body has one slot against each obstacle, else, and in a heap."""
 HEAP = 32

@@ -59,9 +59,8 @@ class Touching:
     def rules(self) -> Filter:
         tiles = [np.full(len(form.triangles or ()), body) for body, form in self.terrains]
         parts = np.concatenate([self.owners, np.arange(self.bodies, len(self.parts)), *tiles])
-        dynamic, groups, masks = (
-            np.array(field) for field in list(zip(*self.parts, strict=True))[1:]
-        )
+        dynamic, groups, masks = np.array([part[1:] for part in self.parts], int).reshape(-1, 3).T
+        dynamic = dynamic > 0
         rules = Filter(parts, dynamic, groups, masks, np.zeros(0, int))
         keys = rules.key(*np.array(self.excluded, int).reshape(-1, 2).T)
         return Filter(parts, dynamic, groups, masks, np.unique(keys))

@@ -1,0 +1,72 @@
+"""Where a cloth's vertices may be: near the pins, near its skin, and in front of a backstop."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.cloth.holds import REEL_IN, Now, Rigid, at
+from diffphys.cloth.structure import Binding
+from diffphys.core import guarded
+from diffphys.core.kernels import fence, total
+from diffphys.core.vectors import Vec3
+
+
+class Skin(NamedTuple):
+    """The cloth as its bones would carry it. The velocities are the means over their substep."""
+
+    point: Vec3
+    velocity: Vec3
+    normal: Vec3
+    normal_rate: Vec3
+
+
+def skin(binding: Binding, weights: Array, rigid: Rigid, span: float) -> Skin:
+    """By linear blending. `weights` is `(vertices, bones)`."""
+    weights = (weights / weights.sum(1, keepdims=True)).T
+    bones = at(rigid, np.array(binding.bones)[:, None])
+    points, normals = (
+        bones.axes.apply(Vec3(jnp.asarray(own.array, weights.dtype))) for own in binding[1:]
+    )
+    mean, points = bones.velocity.plus(bones.acceleration, span / 2), points + bones.origin
+    each = Skin(points, mean.at(points - bones.center), normals, mean.angular.cross(normals))
+    blend = Skin(*(total(own * weights, 0) for own in each))
+    return fence(blend._replace(normal=blend.normal.unit()))
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Some particles, each within a ball and in front of a plane, which move. It acts one way."""
+
+    which: slice
+    offset: Vec3
+    """From the centre, at the start."""
+    velocity: Vec3
+    """Of the centre."""
+    radius: Array | None
+    backstop: tuple[Array, Vec3, Vec3] | None
+    """How far behind the centre the plane is, its normal, and how that changes."""
+    free: np.ndarray
+    h: float
+
+    def start(self) -> Vec3:
+        """The change of velocity that it has made so far."""
+        return self.offset * 0.0
+
+    def apply(self, now: Now, memory: Vec3) -> tuple[Now, Vec3]:
+        time, travel = now.time + self.h, (now.shift + now.velocity * self.h).array[:, self.which]
+        ahead = place = fence(self.offset + Vec3(travel) - self.velocity * time)
+        if self.backstop:
+            depth, normal, rate = self.backstop
+            depth = guarded.at_least(-self.offset.dot(normal) - REEL_IN * time, depth)
+            normal += rate * time
+            place = fence(place + normal * guarded.at_least(-place.dot(normal) - depth, 0.0))
+        if self.radius is not None:
+            radius = guarded.at_least(self.offset.length() - REEL_IN * time, self.radius)
+            length = place.length()
+            place *= fence(guarded.divide(radius, length, length > radius, radius > 0))
+        change = fence((place - ahead) * (self.free / self.h))
+        velocity = Vec3(now.velocity.array.at[:, self.which].add(change.array))
+        return now._replace(velocity=velocity), memory + change

@@ -1,0 +1,52 @@
+"""From the params to the cloths' arrays, which have their worlds last here."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.cloth.model import Fabric, fabric
+from diffphys.cloth.structure import Structure
+from diffphys.collision.scenery import Scenery
+from diffphys.core.indexing import concatenate
+from diffphys.core.named import column, field_of
+from diffphys.dynamics.parts import DEFAULT_FRICTION
+from diffphys.simulation.state import Params
+from diffphys.simulation.worlds import each_world
+
+
+class Cloths(NamedTuple):
+    fabrics: list[Fabric]
+    friction: Array
+    """`(rigid parts, entries, worlds)`."""
+    scenery: Scenery
+
+
+def derive_cloths(params: Params, scenery: Scenery) -> Cloths | None:
+    if (structure := params._static.cloth) is None:
+        return None
+    fabrics, h = [], params._static.h
+    for entry in structure.entries:
+        names = (name.partition(".") for name in params._layout.places)
+        values = {
+            f: field_of(params, [own], f)[0] for own, _, f in names if own == entry.name and f
+        }
+        fabrics.append(each_world(partial(fabric, entry, h=h / structure.substeps, span=h), values))
+    return Cloths(fabrics, _friction(params, structure), scenery)
+
+
+def _friction(params: Params, structure: Structure) -> Array:
+    """A `Pair`'s, or else the mean of those that the two have."""
+    sides = [entry.name for entry in structure.entries], params.parts
+    own, other = (field_of(params, names, "friction") for names in sides)
+    counts = [np.array([f"{name}.friction" in params for name in names], int) for names in sides]
+    count = (counts[0] + counts[1][:, None])[..., None]
+    table = jnp.where(count > 0, (own + other[:, None]) / count.clip(1), DEFAULT_FRICTION)
+    rows = np.arange(count.size).reshape(count.shape[:2])
+    pairs = [pair for pair in structure.overrides if f"{pair[0]}.friction" in params]
+    for number, (_, entry, part) in enumerate(pairs):
+        rows[part, entry] = count.size + number
+    given = column(params, [f"{name}.friction" for name, *_ in pairs])
+    return concatenate([table.reshape(count.size, table.shape[-1]), given])[rows]
