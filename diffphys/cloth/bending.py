@@ -4,14 +4,13 @@ Both kinds of row measure 2 sin(angle / 2), and have the stiffness that gives a 
 """
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffphys.cloth.rows import Rows, with_first
+from diffphys.cloth.rows import Rows, weighted, with_first
 from diffphys.cloth.stencil import Stencil
 from diffphys.core import guarded
 from diffphys.core.kernels import fence
@@ -30,13 +29,13 @@ class BendSprings(Rows):
     rest: Array
 
     def pull(self, spans: list[Vec3], rates: list[Vec3]) -> list[Vec3]:
-        spring, rate = fence(_weighted(self.weights, spans)), _weighted(self.weights, rates)
+        spring, rate = fence(weighted(self.weights, spans)), weighted(self.weights, rates)
         stretch = spring - spring.unit() * self.rest
         force = fence(stretch * self.stiffness[0] + rate * self.damping[0])
         return [force * -weight for weight in self.weights]
 
     def energy(self, spans: list[Vec3]) -> Array:
-        length = _weighted(self.weights, spans).length()
+        length = weighted(self.weights, spans).length()
         return (self.stiffness[0] * (length - self.rest) ** 2).sum() / 2
 
 
@@ -96,10 +95,6 @@ def _fold(edge: Vec3, first: Vec3, second: Vec3) -> Fold:
     return Fold((one, other), inverses, length, cosine, sine)
 
 
-def _weighted(weights: Array, vectors: list[Vec3]) -> Vec3:
-    return reduce(Vec3.__add__, (vector * w for vector, w in zip(vectors, weights, strict=True)))
-
-
 def bending(
     stencil: Stencil, rest: Vec3, stiffness: Array, damping_time: Array, springs: bool
 ) -> Rows:
@@ -114,5 +109,5 @@ def bending(
     shared = stencil, whole, whole * damping_time, jnp.abs(with_first(weights))[None]
     if not springs:
         return Dihedrals(*shared, fold.cosine, fold.sine, heights)
-    length = _weighted(weights, [edge, wings[0], wings[1]]).length()
+    length = weighted(weights, [edge, wings[0], wings[1]]).length()
     return BendSprings(*shared, weights, jnp.where(length > FLAT, length, 0.0))

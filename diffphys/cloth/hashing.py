@@ -6,13 +6,14 @@ import numpy as np
 from jax import Array
 
 from diffphys.cloth.holds import at
-from diffphys.core.kernels import fence, first_largest
+from diffphys.core.kernels import fence
 from diffphys.core.vectors import Vec3
 
 PRIMES = 92837111, 689287499
 BUCKETS = 4
 """For each vertex, at least."""
 COLUMNS = np.indices((3, 3)).reshape(2, -1, 1) - 1
+SIDES = np.array([False, True])[:, None, None]
 
 
 def nearest_strangers(position: Vec3, normal: Vec3, rest: Vec3, reach: Array, own: Array) -> Array:
@@ -36,20 +37,20 @@ def nearest_strangers(position: Vec3, normal: Vec3, rest: Vec3, reach: Array, ow
     ends = jnp.cumsum(jnp.zeros(2 * size + 3, jnp.int32).at[home + 1].add(1))
     middle = fence(bucket(x + COLUMNS[0].astype(np.int32), y + COLUMNS[1].astype(np.int32)))
     first, last = fence((ends[middle - 1], ends[middle + 2]))
-    listed = fence(at((position, rest), order))
+    mine, bits, none = fence([*position, *rest]), (count - 1).bit_length(), jnp.int32(1 << 30)
+    listed = fence(at(mine, order))
 
-    def visit(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        place = fence(jnp.minimum(first + number, count - 1))
-        there, there_at_rest = at(listed, place)
-        offset, apart = fence(there - position), there_at_rest - rest
-        stranger = (first + number < last) & (apart.dot(apart) > own**2)
-        square, front = fence(
-            (jnp.where(stranger, offset.dot(offset), jnp.inf), offset.dot(normal))
-        )
-        nearer = (square < best[0]) & jnp.stack([front >= 0, front < 0])
-        return jnp.where(nearer, square, best[0]), jnp.where(nearer, place, best[1])
+    def visit(number: Array, best: Array) -> Array:
+        """A key has the squared distance in its high bits, and the place in its low ones."""
+        place = jnp.minimum(first + number, count - 1)
+        offset = [at(there, place) - here for there, here in zip(listed, mine, strict=True)]
+        square, at_rest = (x**2 + y**2 + z**2 for x, y, z in (offset[:3], offset[3:]))
+        stranger = (first + number < last) & (at_rest > own**2) & (square < reach**2)
+        key = (square / reach**2 * (2 ** (30 - bits) - 1)).astype(jnp.int32) << bits | place
+        behind = sum(part * along for part, along in zip(offset, normal, strict=False)) < 0
+        key = fence(jnp.where(stranger, jnp.where(behind, ~key, key), none))
+        return jnp.minimum(best, jnp.where((key < 0) == SIDES, jnp.maximum(key, ~key), none))
 
-    start = jnp.full((2, *first.shape), reach**2), jnp.full((2, *first.shape), -1, first.dtype)
-    squares, places = jax.lax.fori_loop(jnp.int32(0), (last - first).max(), visit, start)
-    place = jnp.take_along_axis(places, first_largest(-squares.swapaxes(0, 1))[:, None], 1)[:, 0]
-    return jnp.where(place < 0, -1, order[place])
+    start = jnp.full((2, *first.shape), none)
+    keys = jax.lax.fori_loop(jnp.int32(0), (last - first).max(), visit, start).min(1)
+    return jnp.where(keys < none, order[keys & (1 << bits) - 1], -1)

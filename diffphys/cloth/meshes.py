@@ -79,10 +79,11 @@ def hinges(faces: np.ndarray) -> np.ndarray:
 
 
 def around(elements: np.ndarray, count: int) -> np.ndarray:
-    """`(most, vertices)`: the elements that each vertex is a corner of, padded by repeats."""
+    """`(corners - 1, most, vertices)`: the others of each element at a vertex, padded by repeats."""
     order, counts = np.argsort(elements.ravel()), np.bincount(elements.ravel(), minlength=count)
     places = counts.cumsum() - counts + np.minimum(np.arange(counts.max())[:, None], counts - 1)
-    return order[places.clip(0)] // elements.shape[1]
+    turns = range(1, elements.shape[1])
+    return np.stack([np.roll(elements, -turn, 1).ravel()[order[places.clip(0)]] for turn in turns])
 
 
 def ways_to_pins(points: np.ndarray, faces: np.ndarray, pins: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -6,6 +6,7 @@ the gradient of C. All rows act at once, so no order of theirs shows in the resu
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import jax.numpy as jnp
@@ -92,6 +93,10 @@ def solved(rows: Sequence[Rows], inverse_mass: Array, solver: str, h: float) -> 
     return result
 
 
-def with_first(weights: Array, axis: int = 0) -> Array:
+def weighted(weights: Array, vectors: Sequence[Vec3]) -> Vec3:
+    return reduce(Vec3.__add__, (vector * w for vector, w in zip(vectors, weights, strict=True)))
+
+
+def with_first(weights: Array) -> Array:
     """Weights of spans, as weights of corners."""
-    return jnp.concatenate([-weights.sum(axis, keepdims=True), weights], axis)
+    return jnp.concatenate([-weights.sum(0, keepdims=True), weights])

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.core.indexing import Index
 from diffphys.core.kernels import fence
 from diffphys.core.vectors import Vec3
 
@@ -25,7 +26,7 @@ class Stencil:
     Any other mesh has one band.
     """
 
-    corners: np.ndarray
+    corners: Index
     """`(corners, bands, rows)`. A row that is not real repeats the first element."""
     real: np.ndarray
     count: int

@@ -80,13 +80,20 @@ class Entry:
 
 
 class Surfaces(NamedTuple):
-    """All that collides with itself. Elements are `(corners, elements)`."""
+    """All that collides with itself, as particles."""
 
     vertices: np.ndarray
     triangles: np.ndarray
     edges: np.ndarray
-    triangles_around: np.ndarray
-    edges_around: np.ndarray
+    """`(2, edges)`."""
+    fans: np.ndarray
+    """The other corners of the triangles around each particle, and next of its edges."""
+    spokes: np.ndarray
+    hinges: Stencil | None
+
+    @property
+    def slots(self) -> int:
+        return 2 * len(self.vertices) + self.edges.shape[1]
 
 
 @dataclass(frozen=True)
@@ -143,8 +150,10 @@ class Structure:
         if not len(triangles := self._joined(each)):
             return None
         edges, count = meshes.edges(triangles), self.firsts[-1]
-        tables = (meshes.around(elements, count) for elements in (triangles, edges))
-        return Surfaces(np.unique(triangles), triangles.T, edges.T, *tables)
+        fans, spokes = (meshes.around(elements, count) for elements in (triangles, edges))
+        hinges = meshes.hinges(triangles)
+        stencil = Stencil.of(hinges, count) if len(hinges) else None
+        return Surfaces(np.unique(triangles), triangles, edges.T, fans, spokes, stencil)
 
     def _joined(self, vertices: list[np.ndarray]) -> np.ndarray:
         """Vertices of each entry, as particles."""

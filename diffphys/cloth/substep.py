@@ -14,6 +14,7 @@ from diffphys.cloth import grips, layers
 from diffphys.cloth.holds import Hold, Now, Rigid, added_at, at
 from diffphys.cloth.limits import Limits, Skin, skin
 from diffphys.cloth.model import Fabric, inverse_mass
+from diffphys.cloth.pairs import Pairs, refreshed
 from diffphys.cloth.structure import Entry, Structure
 from diffphys.collision.manifold import FAR
 from diffphys.collision.points import Distances
@@ -33,6 +34,8 @@ class Particles(NamedTuple):
     velocity: Vec3
     pin_forces: Vec3
     """The means over the last substep of the bodies."""
+    pairs: Pairs | None
+    """What is near what. They are kept within a step."""
 
 
 class Surroundings(NamedTuple):
@@ -159,16 +162,27 @@ class Substep:
         flags = np.array([entry.self_collision for entry in self.structure.entries])
         return flags[self.structure.owners] & self.structure.free
 
+    @cached_property
+    def rest(self) -> Vec3:
+        """With the parts far from each other, so that none is another's neighbour."""
+        each = [fabric.rest - fabric.rest[:, :1] for fabric in self.fabrics]
+        width = 4 * sum(jnp.abs(own.array).max() for own in jax.lax.stop_gradient(each))
+        return _joined([Vec3(own.array + number * width) for number, own in enumerate(each)])
+
+    @cached_property
+    def pairs(self) -> Pairs | None:
+        if not (surfaces := self.structure.surfaces) or not self.start.pairs:
+            return None
+        given = self.start.pairs, self._painted("thickness"), self.rest, self.start.position
+        return refreshed(surfaces, *jax.lax.stop_gradient(given))
+
     def _layers(self) -> Iterator[layers.Layers]:
-        if surfaces := self.structure.surfaces:
+        if (surfaces := self.structure.surfaces) and self.pairs:
             fields = ("thickness", 0.0), ("friction", DEFAULT_FRICTION), ("repulsion", 0.0)
             coat = layers.Coat(*(self._painted(*field) for field in fields))
-            # Parts lie side by side at rest, so that none is another's neighbour.
-            rests = [fabric.rest - fabric.rest[:, :1] for fabric in self.fabrics]
-            width = 4 * sum(jnp.abs(own.array).max() for own in jax.lax.stop_gradient(rests))
-            rest = _joined([own.map(lambda x, i=i: x + i * width) for i, own in enumerate(rests)])
-            mobility = self.inverse_mass * self.structure.loose
-            yield layers.layers(surfaces, coat, rest, *self.start[:2], mobility, self.h)
+            mobility, (position, origin, *_) = self.inverse_mass * self.structure.loose, self.start
+            for rows in layers.approaches(surfaces, self.pairs, position):
+                yield layers.layers(rows, coat, self.rest, position, origin, mobility, self.h)
 
     def _grips(self) -> Iterator[grips.Obstacles | grips.Attachments]:
         structure, around, rigid = self.structure, self.around, self.around.rigid
@@ -231,7 +245,8 @@ class Substep:
         if (leaders := self.structure.leaders) is not None:
             shift, velocity = at((shift, velocity), leaders)
         position = fence(self.start.position + fence(shift))
-        return Particles(position, shift - (position - self.start.position), velocity, pin_forces)
+        residue = shift - (position - self.start.position)
+        return Particles(position, residue, velocity, pin_forces, self.pairs)
 
 
 def _joined(each: list[Vec3]) -> Vec3:

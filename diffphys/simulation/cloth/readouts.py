@@ -68,7 +68,7 @@ def of_cloth(number: int, field: str, model: Model, _: Motion | None, state: Sta
     pins = np.flatnonzero(structure.owners[structure.pins] == number)
 
     def in_one_world(fabric: Fabric, particles: Particles, gravity: Vec3) -> Array:
-        position, _, velocity, forces = particles
+        position, _, velocity, forces, _ = particles
         state = position[:, own], velocity[:, own], forces[:, pins]
         return READOUTS[field](Seen(entry, fabric, *state, Vec3(gravity.array.T)))
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from diffphys.cloth.pairs import unsearched
 from diffphys.cloth.structure import Structure
 from diffphys.cloth.substep import Particles
 from diffphys.core.indexing import concatenate
@@ -44,11 +45,13 @@ def unpack_cloth(structure: Structure, state: Named) -> Memory:
         for field in FIELDS
     )
     arrays = position.swapaxes(0, 1), tables[RESIDUE], velocity.swapaxes(0, 1), tables[PINS]
-    return Memory(Particles(*map(Vec3, arrays)), Spatial(*map(Vec3, tables[LOAD])))
+    start, residue, speed, pins = map(Vec3, arrays)
+    pairs = structure.surfaces and unsearched(structure.surfaces, start)
+    return Memory(Particles(start, residue, speed, pins, pairs), Spatial(*map(Vec3, tables[LOAD])))
 
 
 def pack_cloth(structure: Structure, memory: Memory) -> dict[str, Array]:
-    (position, residue, velocity, pins), load = memory
+    (position, residue, velocity, pins, _), load = memory
     tables = {RESIDUE: residue.array, PINS: pins.array, LOAD: jnp.stack([v.array for v in load])}
     for entry, own in zip(structure.entries, structure.slices, strict=True):
         for field, vectors in zip(FIELDS, (position, velocity), strict=True):
