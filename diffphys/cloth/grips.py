@@ -16,6 +16,8 @@ from diffphys.dynamics.bodies import Spatial
 
 SLOTS = 2
 """The shapes that one particle can touch at a time."""
+TINY = 1e-12
+"""A push below this is none, in m/s."""
 OVERSHOOT = 1.25
 """All particles on a body may together correct this much of an error. Up to 4/3 is stable."""
 
@@ -97,9 +99,9 @@ class Obstacles:
         relative = fence(now.velocity - after)
         opening = fence(relative.dot(normal))
         excused = guarded.at_least(-self.gap - PUSH_OUT * (now.time + h), 0.0)
-        push = guarded.at_least(-opening - (gap + excused) / h, 0.0) * (self.grips.mass > 0)
-        change = resisted(normal, fence(push), relative - normal * opening, self.friction)
-        share = self.grips.mass / jnp.maximum(total((push > 0).astype(push.dtype), 0), 1.0)
+        push = fence(guarded.at_least(-opening - (gap + excused) / h, 0.0) * (self.grips.mass > 0))
+        change = resisted(normal, push, relative - normal * opening, self.friction)
+        share = self.grips.mass * guarded.divide(push, total(push, 0), push > TINY, 0.0)
         impulse = fence(change * fence(share))
         now = self.grips.pushed(now, total(impulse, 0) * self.inverse_mass, impulse)
         return now, Gripping(gap, memory.impulse + impulse)

@@ -23,6 +23,9 @@ FASTEST = 0.7
 """The thicknesses that a vertex may move in a substep of the bodies, beside its cloth's mean."""
 FIELD = 0.2
 """The repulsion fades to nothing this many thicknesses from a touch."""
+EDGES = 0.6
+"""Two edges keep only this much of the thickness apart. Which of them are paired changes abruptly,
+so layers that lie flat on each other are to rest on their vertices, whose nearest points glide."""
 PARTING = 1.0
 """The speed at which an overlap ends, in m/s."""
 
@@ -41,6 +44,8 @@ class Approaches(NamedTuple):
     stencil: Stencil
     weights: Array
     found: Array | np.ndarray
+    share: np.ndarray | float = 1.0
+    """Of the thickness."""
 
     def across(self, points: Vec3) -> Vec3:
         return fence(weighted(self.weights, self.stencil.spans(points)))
@@ -54,7 +59,8 @@ def approaches(surfaces: Surfaces, pairs: Pairs, position: Vec3) -> Iterator[App
     weights = jnp.c_[jnp.stack([s + t - 1, -s, -t]), jnp.stack([u, v - 1, -v])]
     every, count = np.ones((1, surfaces.slots), bool), position.array.shape[-1]
     stencil = Stencil(pairs.corners[:, None], every, count, None)
-    yield Approaches(stencil, fence(weights[:, None]), pairs.found[None])
+    share = np.where(np.arange(surfaces.slots) < split, 1.0, EDGES)
+    yield Approaches(stencil, fence(weights[:, None]), pairs.found[None], share)
 
     if hinges := surfaces.hinges:
         edge, *wings = fence(hinges.spans(position))
@@ -105,20 +111,29 @@ def layers(
     coat: Coat,
     rest: Vec3,
     position: Vec3,
+    travel: Vec3,
     origin: Vec3,
     inverse_mass: Array,
     h: float,
 ) -> Layers:
-    """Points that are near each other at rest are let come nearer than the thickness."""
+    """Points that are near each other at rest are let come nearer than the thickness.
+
+    A particle's mass is split among the rows that touch, or would within its `travel`. A row comes
+    into that count by degrees, so that the motion has no jump.
+    """
     apart, stencil = rows.across(position), rows.stencil
     own = Coat(*((each[stencil.corners[0]] + each[stencil.corners[3]]) / 2 for each in coat))
-    thickness = jnp.minimum(own.thickness, rows.across(rest).length() / (1 + 2 * FIELD))
-    used = rows.found & (apart.length() < SEEN * thickness)
+    at_rest = rows.across(rest).length() / (1 + 2 * FIELD)
+    thickness = jnp.minimum(own.thickness, at_rest) * rows.share
+    used = rows.found & (apart.length() < SEEN * own.thickness) & (thickness > 0)
     own = own._replace(thickness=jnp.where(used, thickness, 1.0))
+    normal, gap = fence((apart.unit(), apart.length() - thickness))
+    least = gap - guarded.at_least(-rows.across(travel).dot(normal), 0.0)
+    counted = fence(guarded.clamp(2 - least / (FIELD * own.thickness), 0.0, 1.0))
     reach = jnp.abs(with_first(rows.weights)) * used
-    yielding = total(reach * stencil.at_corners(stencil.on_vertices(reach) * inverse_mass), 0)
-    mass = guarded.divide(1.0, yielding, yielding > 0, 0.0)
-    normal, gap, mass, own = fence((apart.unit(), apart.length() - thickness, mass, own))
+    shared = stencil.at_corners(stencil.on_vertices(reach * counted)) + reach * (1 - counted)
+    yielding = total(reach * shared * stencil.at_corners(inverse_mass), 0)
+    mass, own = fence((guarded.divide(1.0, yielding, yielding > 0, 0.0), own))
     return Layers(rows, normal, gap, mass, own, inverse_mass, origin, h)
 
 

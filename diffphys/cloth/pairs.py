@@ -5,6 +5,7 @@ nearest edge that it crosses. So the budget is fixed, and cannot overflow.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -23,6 +24,8 @@ SEEN = 2.0
 """Layers within this many thicknesses of each other are found."""
 STALE = 0.25
 """They are looked for again when a vertex has moved so many thicknesses beside the others."""
+PREFERENCE = 1e-5
+"""For the earlier of two triangles that are nearest at an edge they share, in place of rounding."""
 
 
 class Pairs(NamedTuple):
@@ -102,9 +105,10 @@ def _nearest(
     """`mine` is `(corners, slots)`, `hubs` `(hubs, slots)`, and `rims` `(hubs, corners, most, slots)`."""
     theirs = [hubs.clip(0)[:, None], *fence(rims).swapaxes(0, 1)]
     found = routine(*(at(position, index) for index in (*mine, *theirs)))
-    square = jnp.where((hubs >= 0)[:, None] & found.inside, found.square, jnp.inf)
+    usable = reduce(jnp.logical_and, (a != b for a in mine for b in theirs), (hubs >= 0)[:, None])
+    square = jnp.where(usable & found.inside, found.square, jnp.inf)
     square = fence(square).reshape(-1, mine.shape[-1])
-    best = first_largest(-square)[None]
+    best = first_largest(-square * (1 + PREFERENCE * jnp.arange(len(square)))[:, None])[None]
     each = (jnp.broadcast_to(own, found.square.shape).reshape(square.shape) for own in theirs)
     corners = jnp.concatenate([mine, *(jnp.take_along_axis(own, best, 0) for own in each)])
     return corners, jnp.take_along_axis(square, best, 0)[0] < jnp.inf

@@ -182,7 +182,8 @@ class Substep:
             coat = layers.Coat(*(self._painted(*field) for field in fields))
             mobility, (position, origin, *_) = self.inverse_mass * self.structure.loose, self.start
             for rows in layers.approaches(surfaces, self.pairs, position):
-                yield layers.layers(rows, coat, self.rest, position, origin, mobility, self.h)
+                state = position, self.velocity * self.span, origin
+                yield layers.layers(rows, coat, self.rest, *state, mobility, self.h)
 
     def _grips(self) -> Iterator[grips.Obstacles | grips.Attachments]:
         structure, around, rigid = self.structure, self.around, self.around.rigid
