@@ -1,6 +1,7 @@
 """A differentiable physics engine in JAX, with gradients that are true through contact."""
 
 from diffphys import rotations, view
+from diffphys.cloth.chain import cloth_chain
 from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, DiffphysWarning
 from diffphys.dynamics.joints.parts import (
@@ -73,6 +74,7 @@ __all__ = [
     "batch",
     "build",
     "closest",
+    "cloth_chain",
     "fit",
     "load",
     "predict",

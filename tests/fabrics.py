@@ -7,6 +7,11 @@ UPRIGHT = (1, 1, 0, 0)
 """Stands a grid on its first row of vertices, with its y up."""
 
 
+def grid_points(rows, columns, size):
+    plan = np.indices((rows, columns)).reshape(2, -1).T / (rows - 1, columns - 1) - 0.5
+    return np.c_[plan * size, np.zeros(len(plan))]
+
+
 def grid_faces(rows, columns):
     cells = [i * columns + j for i in range(rows - 1) for j in range(columns - 1)]
     steps = [(0, columns, columns + 1), (0, columns + 1, 1)]

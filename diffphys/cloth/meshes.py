@@ -79,7 +79,7 @@ def hinges(faces: np.ndarray) -> np.ndarray:
 
 
 def around(elements: np.ndarray, count: int) -> np.ndarray:
-    """`(corners - 1, most, vertices)`: the others of each element at a vertex, padded by repeats."""
+    """`(corners - 1, most, vertices)`: the others of each element at a vertex, some twice."""
     order, counts = np.argsort(elements.ravel()), np.bincount(elements.ravel(), minlength=count)
     places = counts.cumsum() - counts + np.minimum(np.arange(counts.max())[:, None], counts - 1)
     turns = range(1, elements.shape[1])

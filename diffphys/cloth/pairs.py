@@ -6,7 +6,7 @@ nearest edge that it crosses. So the budget is fixed, and cannot overflow.
 
 from collections.abc import Callable
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -100,9 +100,12 @@ def _search(
 
 
 def _nearest(
-    routine: Callable[..., Nearest], position: Vec3, mine: Array, hubs: Array, rims: Array
+    routine: Callable[..., Nearest], position: Vec3, mine: Array, hubs: Array, rims: Any
 ) -> tuple[Array, Array]:
-    """`mine` is `(corners, slots)`, `hubs` `(hubs, slots)`, and `rims` `(hubs, corners, most, slots)`."""
+    """The corners of the nearest element around any hub, and whether there is one.
+
+    `mine` is `(corners, slots)`, `hubs` `(hubs, slots)`, and `rims` `(hubs, corners, most, slots)`.
+    """
     theirs = [hubs.clip(0)[:, None], *fence(rims).swapaxes(0, 1)]
     found = routine(*(at(position, index) for index in (*mine, *theirs)))
     usable = reduce(jnp.logical_and, (a != b for a in mine for b in theirs), (hubs >= 0)[:, None])

@@ -11,7 +11,7 @@ from jax import Array
 from diffphys.cloth.detail import driven
 from diffphys.cloth.model import Fabric
 from diffphys.cloth.structure import Entry, Structure
-from diffphys.cloth.substep import Particles
+from diffphys.cloth.swarm import Particles
 from diffphys.core.vectors import Vec3
 from diffphys.dynamics.bodies import Motion
 from diffphys.simulation.cloth.storage import unpack_cloth

@@ -7,7 +7,7 @@ from jax import Array
 
 from diffphys.cloth.pairs import unsearched
 from diffphys.cloth.structure import Structure
-from diffphys.cloth.substep import Particles
+from diffphys.cloth.swarm import Particles
 from diffphys.core.indexing import concatenate
 from diffphys.core.named import Named, Table
 from diffphys.core.vectors import Vec3

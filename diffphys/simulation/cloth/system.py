@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array
 
 from diffphys.cloth.holds import Rigid
-from diffphys.cloth.substep import Particles, Substep, Surroundings
+from diffphys.cloth.substep import advance
+from diffphys.cloth.swarm import Particles, Surroundings, Swarm
 from diffphys.collision.points import Distances, distances
 from diffphys.collision.scenery import Poses
 from diffphys.core.vectors import Vec3
@@ -99,7 +100,6 @@ class ClothSystem(System):
             cloths.friction,
         )
         assert topology.cloth
-        particles, load = Substep(
-            topology.cloth, cloths.fabrics, around, particles, topology.h
-        ).run()
+        swarm = Swarm.of(topology.cloth, cloths.fabrics, around, particles, topology.h)
+        particles, load = advance(swarm)
         return particles, jax.tree.map(lambda leaf: leaf.T[:-1], load)

@@ -1,0 +1,88 @@
+"""Setting up the holds on the particles, for one substep of the bodies."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diffphys.cloth import grips, layers
+from diffphys.cloth.holds import at
+from diffphys.cloth.limits import Limits, Skin, skin
+from diffphys.cloth.model import Fabric
+from diffphys.cloth.structure import Entry
+from diffphys.cloth.swarm import Swarm, joined
+from diffphys.collision.manifold import FAR
+from diffphys.collision.points import Distances
+from diffphys.core.vectors import Vec3
+from diffphys.dynamics.parts import DEFAULT_FRICTION
+
+LEEWAY = 1e-3
+"""Shapes this far beyond a particle's way are still looked out for, in m."""
+
+
+def self_contact(swarm: Swarm) -> Iterator[layers.Layers]:
+    start, surfaces = swarm.start, swarm.structure.surfaces
+    if surfaces and start.pairs:
+        fields = ("thickness", 0.0), ("friction", DEFAULT_FRICTION), ("repulsion", 0.0)
+        coat = layers.Coat(*(swarm.painted(*field) for field in fields))
+        state = start.position, start.velocity * swarm.span, start.residue
+        mobility = swarm.inverse_mass * swarm.structure.loose
+        for rows in layers.approaches(surfaces, start.pairs, start.position):
+            yield layers.layers(rows, coat, swarm.rest, *state, mobility, swarm.h)
+
+
+def rigid_contact(swarm: Swarm) -> Iterator[grips.Obstacles]:
+    structure, around, rigid = swarm.structure, swarm.around, swarm.around.rigid
+    position, residue, velocity, *_ = swarm.start
+    allowed, count = structure.touches.array[:, around.parts].T, len(rigid.inverse_mass)
+    if not allowed.any():
+        return
+    linear, angular = jax.lax.stop_gradient(rigid.velocity)
+    arms = position[None] - at(rigid.center, np.arange(count)[:, None])
+    speeds = linear.length()[:, None] + angular.length()[:, None] * arms.length()
+    radius = swarm.painted("thickness") / 2
+    margin = 2 * swarm.span * (velocity.length() + speeds.max(0)) + radius + LEEWAY
+    margin = jax.lax.stop_gradient(margin)
+    gap, normal = around.distances(position[None], (radius + margin)[None])
+    gap += normal.dot(residue) - radius
+    found = Distances(jnp.where(at(allowed, structure.owners), gap, FAR), normal)
+    bodies = np.minimum(around.parts, count - 1)
+    friction = at(around.friction[around.parts], structure.owners)
+    state = position, velocity, swarm.inverse_mass * structure.loose
+    yield grips.obstacles(rigid, found, bodies, friction, *state, margin, swarm.h)
+
+
+def attachments(swarm: Swarm) -> Iterator[grips.Attachments]:
+    if each := [Vec3(own.values["anchors"].T) for entry, own, _ in swarm.each() if entry.attached]:
+        ends = *swarm.structure.attached, joined(each)
+        state = swarm.start.position, swarm.start.velocity, swarm.inverse_mass
+        yield grips.attachments(swarm.around.rigid, *ends, *state, swarm.h, swarm.span)
+
+
+def tethers(swarm: Swarm) -> Iterator[tuple[Limits, np.ndarray]]:
+    """With the particle at the root of each."""
+    for entry, fabric, own in swarm.each():
+        if entry.tethers:
+            pin, detour = (each.array for each in entry.tethers)
+            position, slack = swarm.start.position[:, own], fabric.values["tether_slack"]
+            length = (fabric.rest - at(fabric.rest, pin)).length() * detour * (1 + slack)
+            offset, free = position - at(position, pin), entry.free & (pin >= 0)
+            limits = Limits(own, offset, offset * 0.0, length, None, free, swarm.h)
+            yield limits, pin.clip(0) + own.start
+
+
+def painted_limits(swarm: Swarm) -> Iterator[Limits]:
+    for entry, fabric, own in swarm.each():
+        if entry.binding and entry.solver != "skin":
+            point, velocity, *normals = skin_of(swarm, entry, fabric)
+            radius, depth = (fabric.values.get(field) for field in ("max_distance", "backstop"))
+            backstop: Any = None if depth is None else (depth, *normals)
+            offset = swarm.start.position[:, own] - point
+            yield Limits(own, offset, velocity, radius, backstop, entry.free, swarm.h)
+
+
+def skin_of(swarm: Swarm, entry: Entry, fabric: Fabric) -> Skin:
+    assert entry.binding
+    return skin(entry.binding, fabric.values["bone_weights"], swarm.around.rigid, swarm.span)
