@@ -10,8 +10,6 @@ from scenes import with_values
 
 import diffphys as dp
 
-RANDOM = np.random.default_rng(0)
-
 
 @pytest.fixture(autouse=True)
 def in_float64():
@@ -21,8 +19,9 @@ def in_float64():
 
 def ruffled(state, *names):
     """Off the planes of symmetry, on which a sheet has no preferred way to buckle."""
+    random = np.random.default_rng(0)
     keys = [f"{name}.velocities" for name in names]
-    return state.replace({k: state[k] + RANDOM.normal(0, 0.05, state[k].shape) for k in keys})
+    return state.replace({k: state[k] + random.normal(0, 0.05, state[k].shape) for k in keys})
 
 
 def draping():
@@ -40,16 +39,22 @@ def draping():
 
 def flying():
     """Each kind of row and hold that needs no contact."""
-    mesh = {"vertices": grid_points(4, 4, (0.3, 0.3)), "faces": grid_faces(4, 4)}
+    crumpled = grid_points(4, 4, (0.3, 0.3)) + np.random.default_rng(0).normal(0, 0.01, (16, 3))
+    mesh = {"vertices": crumpled, "faces": grid_faces(4, 4)}
     weave = {"weft_stiffness": 15.0, "shear_stiffness": 3.0, "warp": (1, 0.2, 0), "stiffness": 10.0}
     stiffer = {"stiffening": 2.0, "stiffening_strain": 0.01, "bending_stiffness": 1e-3}
     air = {"wind": (1, 0, 2), "gust": (0, 1, 1), "gust_period": 0.3, "air_damping": 1.0}
     skin = {"bones": ["arm", "hand"], "max_distance": 0.02, "backstop": 0.01}
     grid = {"size": (0.3, 0.3), "resolution": (3, 3), "stiffness": 10.0}
-    block = {"size": (0.2, 0.2, 0.2), "resolution": (2, 2, 2), "youngs_modulus": 1e4, "pins": [1]}
+    block = {
+        "size": (0.2, 0.2, 0.2),
+        "resolution": (2, 2, 2),
+        "youngs_modulus": 1e4,
+        "pins": [1, 3, 5],
+    }
     state, params = dp.build(
         dp.Body("arm", None, mass=1.0, motion="kinematic", velocity=(0.2, 0, 0.1)),
-        dp.Body("hand", None, mass=0.02, position=(0.1, 0.1, 0.05)),
+        dp.Body("hand", None, mass=0.02, position=(0.1, 0.1, -0.05)),
         dp.Cloth(
             "flag",
             **mesh,
@@ -82,26 +87,27 @@ CASES = {
 
 @cache
 def compiled(case):
-    """The values, and a function of them that gives a mix of all vertices and its gradient."""
+    """The values, and a function of them that gives a mix of all vertices, and its gradient."""
     state, params = case()
     values = {name: dp.read(state, params, name) for name in CASES[case].split()}
-    mix = {n: RANDOM.normal(size=state[n].shape) for n in state if n.endswith(".positions")}
+    random = np.random.default_rng(2)
+    mix = {n: random.normal(size=state[n].shape) for n in state if n.endswith(".positions")}
 
     def outcome(values):
         end = dp.rollout(*with_values(state, params, values), 36, record=[]).final
         return sum((end[name] * weights).sum() for name, weights in mix.items())
 
-    return values, jax.jit(jax.value_and_grad(outcome))
+    return values, jax.jit(outcome), jax.jit(jax.grad(outcome))(values)
 
 
 @pytest.mark.parametrize(
     ("case", "name"), [(case, name) for case, names in CASES.items() for name in names.split()]
 )
 def test_gradient_matches_finite_differences(case, name):
-    values, function = compiled(case)
+    values, function, gradient = compiled(case)
     value = np.asarray(values[name])
-    change = 1e-8 * abs(value).max() * np.random.default_rng(1).normal(size=value.shape)
-    above, below = (function(values | {name: values[name] + s * change})[0] for s in (1, -1))
-    slope = (function(values)[1][name] * change).sum()
+    change = 1e-7 * abs(value).max() * np.random.default_rng(1).normal(size=value.shape)
+    above, below = (function(values | {name: values[name] + s * change}) for s in (1, -1))
+    slope = float((gradient[name] * change).sum())
     assert abs(slope) > 1e-13
-    assert slope == pytest.approx((above - below) / 2, rel=0.01, abs=0)
+    assert slope == pytest.approx(float(above - below) / 2, rel=0.01, abs=0)

@@ -30,7 +30,7 @@ def advance(swarm: Swarm) -> tuple[Particles, Spatial]:
     holds: list[Hold] = [*restraints.self_contact(swarm), *touching]
     holds += [*(tether for tether, _ in tethers), *restraints.painted_limits(swarm)]
     steady, wind = _weather(swarm)
-    halfway, calm = start.residue + start.velocity * (swarm.span / 2), _calming(swarm, wind)
+    halfway, kicked = start.residue + start.velocity * (swarm.span / 2), _kick(swarm, wind)
     steady = fence(steady + _elastic(swarm, halfway, start.velocity, slow=True))
 
     @recomputed
@@ -38,7 +38,7 @@ def advance(swarm: Swarm) -> tuple[Particles, Spatial]:
         now, memories, held = fence(carry)
         shift = fence(now.shift + now.velocity * (h / 2))
         force = _elastic(swarm, shift, now.velocity) + steady
-        velocity = fence(calm(now.velocity + force * (swarm.inverse_mass * h)))
+        velocity = fence(kicked(now.velocity, force))
         now = Now(now.time + h, shift, now.velocity, velocity, now.swerve)
         for number, hold in enumerate(holds):
             now, memories[number] = hold.apply(now, memories[number])
@@ -85,8 +85,8 @@ def _weather(swarm: Swarm) -> tuple[Vec3, Vec3]:
     return fence(joined(forces)), joined(winds)
 
 
-def _calming(swarm: Swarm, wind: Vec3) -> Callable[[Vec3], Vec3]:
-    """What `air_damping` and the speed cap of self-collision do to a velocity in each substep."""
+def _kick(swarm: Swarm, wind: Vec3) -> Callable[[Vec3, Vec3], Vec3]:
+    """What a force, `air_damping` and the speed cap of self-collision do in each substep."""
     structure = swarm.structure
     damped = any("air_damping" in fabric.values for fabric in swarm.fabrics)
     loss = -jnp.expm1(-swarm.painted("air_damping") * swarm.h) * structure.free
@@ -97,11 +97,12 @@ def _calming(swarm: Swarm, wind: Vec3) -> Callable[[Vec3], Vec3]:
         mean = Vec3((swarm.start.velocity * (weights / weights.sum())).array.sum(-1, keepdims=True))
     fastest = jnp.where(colliding, layers.FASTEST * swarm.painted("thickness") / swarm.span, FAR)
 
-    def calm(velocity: Vec3) -> Vec3:
+    def kicked(velocity: Vec3, force: Vec3) -> Vec3:
         velocity = velocity + (wind - velocity) * loss if damped else velocity
+        velocity += force * (swarm.inverse_mass * swarm.h)
         return layers.capped(velocity, mean, fastest) if colliding.any() else velocity
 
-    return calm
+    return kicked
 
 
 def _ended(swarm: Swarm, now: Now, pin_forces: Vec3) -> Particles:

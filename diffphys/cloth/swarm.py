@@ -14,6 +14,7 @@ from diffphys.cloth.model import Fabric, inverse_mass
 from diffphys.cloth.pairs import Pairs, refreshed
 from diffphys.cloth.structure import Entry, Structure
 from diffphys.collision.points import Distances
+from diffphys.core import guarded
 from diffphys.core.vectors import Vec3
 
 
@@ -52,6 +53,7 @@ class Swarm:
     span: float
     """The length of the bodies' substep."""
     mass: Array
+    """As a force feels it over one substep, in which `air_damping` takes some of its gain."""
     inverse_mass: Array
     rest: Vec3
     """With the parts far from each other, so that none is another's neighbour."""
@@ -73,6 +75,8 @@ class Swarm:
             pairs = refreshed(structure.surfaces, *jax.lax.stop_gradient(given))
         start = start._replace(velocity=start.velocity * structure.free, pairs=pairs)
         mass = jnp.concatenate([fabric.mass for fabric in fabrics])
+        decay = _painted(fabrics, "air_damping", 0.0) * span / structure.substeps
+        mass *= guarded.divide(decay, -jnp.expm1(-decay), decay > 1e-3, 1 + decay / 2)
         mobility = inverse_mass(mass, structure.free)
         return Swarm(structure, fabrics, around, start, span, mass, mobility, rest)
 

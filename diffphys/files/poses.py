@@ -49,10 +49,10 @@ def travelled(poses: np.ndarray) -> np.ndarray:
 
 
 def noise_level(values: np.ndarray) -> float:
-    """The standard deviation of the noise on a smooth series, from its third differences."""
-    if len(values) < 4:
-        return 0.0
-    return float(np.median(np.abs(np.diff(values, 3))) / (0.6745 * np.sqrt(20)))
+    """The standard deviation of the noise on smooth series, from their third differences."""
+    jolts = np.abs(np.diff(values, 3))
+    jolts = jolts[np.isfinite(jolts)]
+    return float(np.median(jolts) / (0.6745 * np.sqrt(20))) if len(jolts) else 0.0
 
 
 def contradiction(

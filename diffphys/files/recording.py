@@ -12,6 +12,7 @@ from diffphys.files import trajectory
 from diffphys.files.disk import PathLike
 from diffphys.files.poses import contradiction, rotated, unit_quaternions
 from diffphys.files.table import Table, assemble, component_count, may_be_single
+from diffphys.simulation.cloth.storage import is_of_vertices
 from diffphys.simulation.trajectory import Trajectory
 
 USUAL_HEADERS = {
@@ -109,7 +110,8 @@ def _time_header(table: Table) -> str:
 
 def _own_headers(headers: list[str]) -> dict[str, str]:
     """The headers that are names of channels."""
-    return {h: h for h in headers if "." in h and component_count(split_name(h)[0])}
+    bases = {header: split_name(header)[0] for header in headers if "." in header}
+    return {h: h for h, base in bases.items() if component_count(base) or is_of_vertices(base)}
 
 
 def _body_headers(headers: list[str], body: str | None) -> dict[str, str]:

@@ -6,17 +6,21 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from diffphys.core.errors import DiffphysError, suggestion
 from diffphys.core.named import split_name
 from diffphys.files.disk import PathLike, read_text
+from diffphys.simulation.cloth.storage import is_of_vertices
 from diffphys.simulation.joints.structure import EFFORTS, POSITIONS, RATES
 from diffphys.simulation.topology import MOTION_FIELDS
 
 COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
 """A spreadsheet's error, such as #DIV/0!, is a bad cell and no comment."""
+LONGEST = 1000
+"""The highest index of a channel that has fewer columns than that."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,20 @@ class Table:
         headers = [header.strip().removeprefix("'") for header in headers]
         return Table(headers, [line for line, _ in body], [row for _, row in body])
 
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for index, header in enumerate(self.headers):
+            places.setdefault(header, []).append(index)
+        return places
+
     def column(self, header: str) -> np.ndarray:
         """The numbers under a header, with NaN for empty cells."""
-        if header not in self.headers:
+        if header not in self._places:
             raise DiffphysError(f'has no column "{header}". {suggestion(header, self.headers)}')
-        if self.headers.count(header) > 1:
+        if len(self._places[header]) > 1:
             raise DiffphysError(f'has two columns "{header}". Rename one.')
-        index = self.headers.index(header)
+        (index,) = self._places[header]
         cells = zip(self.lines, self.rows, strict=True)
         return np.array([_number(row[index].strip(), line, header) for line, row in cells])
 
@@ -73,23 +84,30 @@ def _number(cell: str, line: int, header: str) -> float:
     return number
 
 
-def assemble(table: Table, headers: Mapping[str, str]) -> dict[str, np.ndarray]:
-    """Join the columns of single numbers into whole channels."""
+def assemble(
+    table: Table, headers: Mapping[str, str], markers: bool = True
+) -> dict[str, np.ndarray]:
+    """Join the columns of single numbers into whole channels.
+
+    With `markers`, each vertex of a cloth is a channel, as a file does not say how many it has.
+    """
     parts: dict[str, dict[tuple[int, ...], np.ndarray]] = {}
     for name, header in headers.items():
         base, index = split_name(name)
+        if markers and is_of_vertices(base) and index:
+            base, index = f"{base}[{index[0]}]", index[1:]
         parts.setdefault(base, {})[index] = table.column(header)
     channels = {}
     for name, numbers in parts.items():
         size = None if () in numbers and may_be_single(name) else component_count(name)
-        shape = (
-            (size,)
-            if size
-            else tuple(min(max(axis) + 1, 1000) for axis in zip(*numbers, strict=False))
-        )
+        longest = max(len(numbers), LONGEST)
+        extents = tuple(min(max(axis) + 1, longest) for axis in zip(*numbers, strict=False))
+        shape = (size,) if size else extents
         channels[name] = np.full((len(table.rows), *shape), np.nan)
         for index, values in numbers.items():
-            if index not in np.ndindex(shape):
+            if len(index) != len(shape) or not all(
+                0 <= i < n for i, n in zip(index, shape, strict=True)
+            ):
                 raise DiffphysError(f'"{name}" has no component {list(index)}.')
             np.moveaxis(channels[name], 0, -1)[index] = values
     return channels
@@ -97,7 +115,9 @@ def assemble(table: Table, headers: Mapping[str, str]) -> dict[str, np.ndarray]:
 
 def component_count(name: str) -> int | None:
     """The number of components of a channel, if its name tells."""
-    return 3 if may_be_single(name) else MOTION_FIELDS.get(name.rpartition(".")[2])
+    base, index = split_name(name)
+    vector = may_be_single(name) or (is_of_vertices(base) and len(index) == 1)
+    return 3 if vector else MOTION_FIELDS.get(name.rpartition(".")[2])
 
 
 def may_be_single(name: str) -> bool:

@@ -2,15 +2,18 @@
 
 import csv
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from diffphys.core.errors import DiffphysError
+from diffphys.core.named import split_name
 from diffphys.files.archive import read_archive, write_archive
 from diffphys.files.disk import PathLike, check_format, write_file
 from diffphys.files.table import Table, assemble
+from diffphys.simulation.cloth.storage import is_of_vertices
 from diffphys.simulation.trajectory import Trajectory
 
 FORMAT = 1
@@ -58,7 +61,8 @@ def check_whole(table: Table) -> None:
 
 def from_table(table: Table) -> Trajectory:
     own = [header for header in table.headers if header not in ("", "t", VERSION, ROWS_LEFT, WORLD)]
-    channels = assemble(table, {h: h for h in own if not h.endswith(CONTROL)})
+    names = {h: h for h in own if not h.endswith(CONTROL)}
+    channels = assemble(table, names, markers=not _has_every_vertex(names))
     controls = assemble(table, {h.removesuffix(CONTROL): h for h in own if h.endswith(CONTROL)})
     shape: tuple[int, ...] = (len(table.rows),)
     if WORLD in table.headers:
@@ -75,6 +79,12 @@ def from_table(table: Table) -> Trajectory:
         if np.isnan(rows.take(-1, len(shape) - 1)).all():
             path.controls[name] = np.delete(rows, -1, len(shape) - 1)
     return path
+
+
+def _has_every_vertex(headers: Iterable[str]) -> bool:
+    """From the first to the last that it has, of each cloth."""
+    rows = {(base, index[:1]) for base, index in map(split_name, headers) if is_of_vertices(base)}
+    return all(row and (base, (max(row[0] - 1, 0),)) in rows for base, row in rows)
 
 
 def _as_csv(trajectory: Trajectory) -> str:

@@ -15,6 +15,7 @@ from diffphys.fitting.objective import Objective
 from diffphys.fitting.predict import check_one_world
 from diffphys.fitting.progress import stage
 from diffphys.fitting.search import search
+from diffphys.simulation.cloth.substeps import warn_if_unresolved
 from diffphys.simulation.contact.overflow import warn_if_overflowed
 from diffphys.simulation.reset import reset
 from diffphys.simulation.state import Params, State
@@ -100,6 +101,7 @@ def fit(
         for name, rows in objective.data.starts.items()
     }
     params = params.replace({name: fitted[name] for name in fitted.keys() - shared.keys()})
+    warn_if_unresolved(params)
     start = jax.jit(lambda values: reset(state, params, values | shared))
     model = jax.device_get(comparison.model)
     return FitResult(
@@ -109,9 +111,7 @@ def fit(
         params=params,
         states=[start({name: rows[i] for name, rows in own.items()}) for i in range(len(listed))],
         predictions=[
-            Trajectory(
-                data.time, {n: rows[i, : len(data)] for n, rows in model.items()}, data.controls
-            )
+            Trajectory(data.time, objective.channels(model, i, len(data)), data.controls)
             for i, data in enumerate(listed)
         ],
         losses=losses,

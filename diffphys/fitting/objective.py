@@ -1,7 +1,8 @@
 """How far the model is from the recordings, for many candidates at once."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,10 @@ from diffphys import rotations
 from diffphys.core.errors import DiffphysError, located, suggestion
 from diffphys.core.named import split_name
 from diffphys.fitting.free import Space
+from diffphys.fitting.markers import find_markers
 from diffphys.fitting.predict import Schedule, make_schedule, padded, sample
 from diffphys.fitting.starts import Start, estimate_start
+from diffphys.simulation.cloth.storage import is_of_vertices
 from diffphys.simulation.readouts import read
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.topology import FLAGS
@@ -22,6 +25,7 @@ from diffphys.simulation.trajectory import Trajectory, check_single, whole_chann
 KNEE = 0.05
 """The loss is quadratic in errors below this fraction of a channel's scale, and linear above."""
 LEAST_SCALE = {"position": 1e-3, "velocity": 0.05, "orientation": 0.5, "angular_velocity": 1.0}
+LEAST_SCALE |= {"positions": LEAST_SCALE["position"], "velocities": LEAST_SCALE["velocity"]}
 """Keeps a channel that hardly varies, and so is all noise, from ruling the loss."""
 
 
@@ -65,6 +69,8 @@ class Objective:
                 times.append(np.asarray(recording.time, float))
                 channels.append(_whole_channels(state, params, recording))
         observed = _observed(channels, observe)
+        self.markers = find_markers(observed)
+        observed |= {name: observed[name][:, :, own.rows] for name, own in self.markers.items()}
         self.scales = {name: _scale(name, rows) for name, rows in observed.items()}
         self.count = int(sum(_seen(rows).sum() for rows in observed.values()))
 
@@ -82,8 +88,14 @@ class Objective:
     def compare(self, data: Data, points: Array, shifts: dict[str, Array]) -> Comparison:
         """With a point of the free space for each recording."""
         vary = data.starts | {name: data.starts[name] + shift for name, shift in shifts.items()}
-        vary, names = _overlaid(vary, self.space.in_scene(points)), tuple(data.observed)
-        model, flags = sample(self.state, self.params, vary, data.schedule, self.steps, names)
+        vary = _overlaid(vary, self.space.in_scene(points))
+        each = (
+            self.markers[name].names if name in self.markers else [name] for name in data.observed
+        )
+        names = tuple(chain.from_iterable(each))
+        found, flags = sample(self.state, self.params, vary, data.schedule, self.steps, names)
+        found |= {name: own.stacked(found) for name, own in self.markers.items()}
+        model = {name: found[name] for name in data.observed}
         errors = {name: _error(name, model[name], rows) for name, rows in data.observed.items()}
         ratios = jnp.stack([(e**2).sum(-1) / self.scales[name] ** 2 for name, e in errors.items()])
         # sqrt(ratio + KNEE^2) - KNEE, in a form that does not cancel for small errors
@@ -103,10 +115,18 @@ class Objective:
         means = {}
         for name, observed in self.data.observed.items():
             distance = np.linalg.norm(np.asarray(comparison.errors[name])[_seen(observed)], axis=-1)
+            if is_of_vertices(name):
+                each = np.linalg.norm(np.reshape(comparison.errors[name], observed.shape), axis=-1)
+                distance = each[np.isfinite(observed).any(-1)]
             if name.endswith(".orientation"):
                 distance = 2 * np.arcsin(np.minimum(distance / 2, 1))
             means[name] = float(distance.mean())
         return means
+
+    def channels(self, model: dict[str, np.ndarray], number: int, count: int) -> dict[str, Any]:
+        """The first samples of a comparison's model for one recording, as whole channels."""
+        own = {name: rows[number, :count] for name, rows in model.items()}
+        return own | {name: markers.whole(own[name]) for name, markers in self.markers.items()}
 
 
 def _overlaid(starts: dict[str, Array], free: dict[str, Array]) -> dict[str, Array]:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from diffphys.files.poses import POSE_OF_RATE, noise_level, travelled
+from diffphys.fitting.markers import vertex_starts
+from diffphys.simulation.cloth.storage import is_of_vertices
 from diffphys.simulation.state import State
 
 MOST_SAMPLES = 15
@@ -35,7 +37,10 @@ def estimate_start(
 ) -> dict[str, Start]:
     """The start of each part of the state that a recording tells of. The rest is the scene's."""
     time, starts = time - time[0], {}
-    series = {name: rows.reshape(len(rows), -1) for name, rows in channels.items() if name in state}
+    for name, value in vertex_starts(state, time, channels).items():
+        starts[name] = Start(value, 0 * value)
+    rigid = [name for name in channels if name in state and not is_of_vertices(name)]
+    series = {name: channels[name].reshape(len(time), -1) for name in rigid}
 
     def in_scene(name: str) -> np.ndarray:
         return np.asarray(state[name], float).ravel()

@@ -48,13 +48,13 @@ def map_worlds(
     if worlds < LANES or size == worlds:
         return function(batch, common)
 
-    leaves, structure = jax.tree.flatten(batch)
+    (leaves, structure), count = jax.tree.flatten(batch), len(devices) * chunks
     own = {i: leaf for i, leaf in enumerate(leaves) if len(leaf) > 1}
     shared = {i: leaf for i, leaf in enumerate(leaves) if len(leaf) == 1}
 
     def cut(leaf: jax.Array) -> jax.Array:
-        spare = jnp.repeat(leaf[-1:], len(devices) * chunks * size - worlds, axis=0)
-        return jnp.concatenate([leaf, spare]).reshape(-1, size, *leaf.shape[1:])
+        spare = jnp.repeat(leaf[-1:], count * size - worlds, axis=0)
+        return jnp.concatenate([leaf, spare]).reshape(count, size, *leaf.shape[1:])
 
     def on_device(own: Any, shared: Any, common: Any) -> Tree:
         def one(piece: Any) -> Tree:
@@ -73,4 +73,4 @@ def map_worlds(
             on_device, mesh=mesh, in_specs=(split, whole, whole), out_specs=split, check_vma=False
         )
     pieces = run(jax.tree.map(cut, own), shared, common)
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:worlds], pieces)
+    return jax.tree.map(lambda leaf: leaf.reshape(count * size, *leaf.shape[2:])[:worlds], pieces)

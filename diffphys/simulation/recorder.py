@@ -1,5 +1,6 @@
 """What a rollout keeps of each state and control, and the trajectory that is made of it."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ from jax import Array
 
 from diffphys.core.kernels import fence
 from diffphys.core.named import check_index, column, pick, split_name
+from diffphys.simulation.cloth.storage import MOST_SINGLES, is_of_vertices
 from diffphys.simulation.controls import Control
 from diffphys.simulation.readouts import check_readable, read
 from diffphys.simulation.state import Params, State
@@ -29,9 +31,12 @@ class Recorder:
             check_readable(state, params, name, *self.controls)
         self.names = [n for n in (state.names() if record is None else record) if n != "time"]
         self.tables: dict[str, list[str]] = {}
-        for base in dict.fromkeys(split_name(name)[0] for name in self.names if name in state):
-            self.tables.setdefault(state._find(base)[0].key, []).append(base)
-        others = [name for name in self.names if name not in state]
+        bases = Counter(split_name(name)[0] for name in self.names if name in state)
+        for base, count in bases.items():
+            if base in self.names or not is_of_vertices(base) or count > MOST_SINGLES:
+                self.tables.setdefault(state._find(base)[0].key, []).append(base)
+        whole = {base for names in self.tables.values() for base in names}
+        others = [name for name in self.names if split_name(name)[0] not in whole]
         self.derived = [n for n in others if n in params or split_name(n)[0] not in self.controls]
 
     def observe(self, state: State, params: Params) -> Row:

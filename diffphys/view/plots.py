@@ -11,11 +11,14 @@ import numpy as np
 from diffphys.core.errors import DiffphysError
 from diffphys.core.named import split_name
 from diffphys.files.disk import PathLike, write_file
-from diffphys.simulation.trajectory import Trajectory
+from diffphys.simulation.cloth.storage import is_of_vertices
+from diffphys.simulation.trajectory import Trajectory, whole_channels
 
 UNITS = {
     "position": "m",
+    "positions": "m",
     "velocity": "m/s",
+    "velocities": "m/s",
     "angular_velocity": "rad/s",
     "angle": "rad",
     "angle_rate": "rad/s",
@@ -23,6 +26,8 @@ UNITS = {
     "offset_rate": "m/s",
 }
 COMPONENTS = {3: "xyz", 4: "wxyz"}
+MOST_LINES = 48
+"""In one comparison. Of more, a spread is drawn."""
 COLOURS = {"": "tab:blue", "w": "0.4", "x": "tab:red", "y": "tab:green", "z": "tab:blue"}
 
 
@@ -43,7 +48,7 @@ def plot(trajectory: Trajectory, names: Sequence[str], path: PathLike | None = N
             rows = rows.reshape(len(time), rows.shape[trajectory.time.ndim - 1], -1)
             style: dict[str, Any] = {"alpha": max(0.15, len(time) ** -0.5), "linewidth": 1.2}
             style |= {"drawstyle": "steps-post"} if rows.shape[1] < len(trajectory) else {}
-            for letter, series in zip(_letters(rows.shape[2]), rows.T, strict=True):
+            for letter, series in zip(_letters(name, rows.shape[2]), rows.T, strict=True):
                 lines = axes.plot(time.T[: len(series)], series, color=COLOURS.get(letter), **style)
                 lines[0].set_label(letter)
             _label(axes, name)
@@ -87,11 +92,14 @@ def _grid(rows: int, columns: int) -> Iterator[tuple[Any, Any]]:
 def _label(axes: Any, name: str) -> None:
     unit = UNITS.get(split_name(name)[0].rpartition(".")[2])
     axes.set_ylabel(f"{name} ({unit})" if unit else name)
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend(fontsize=8, ncols=4)
+    lines, labels = axes.get_legend_handles_labels()
+    if distinct := dict(zip(labels, lines, strict=True)):
+        axes.legend(distinct.values(), distinct.keys(), fontsize=8, ncols=4)
 
 
-def _letters(count: int) -> Sequence[str]:
+def _letters(name: str, count: int) -> Sequence[str]:
+    if is_of_vertices(name):
+        return "xyz" * (count // 3)
     return COMPONENTS.get(count, [str(i) for i in range(count)] if count > 1 else [""])
 
 
@@ -105,10 +113,12 @@ def _components(
     name: str, data: Trajectory, model: Trajectory
 ) -> list[tuple[str, np.ndarray, np.ndarray]]:
     """The letter, the data and the model of each component that was observed."""
-    if name not in data:
+    whole = whole_channels(data, lambda base: model[name].shape[1:] if base == name else None)
+    if name not in whole:
         return []
-    measured, modelled = (np.reshape(path[name], (len(path), -1)) for path in (data, model))
+    measured, modelled = (np.reshape(rows, (len(data), -1)) for rows in (whole[name], model[name]))
     if name.endswith(".orientation"):  # q and -q are the same rotation
         measured = measured * np.where((measured * modelled).sum(1, keepdims=True) < 0, -1, 1)
-    series = zip(_letters(measured.shape[1]), measured.T, modelled.T, strict=True)
-    return [entry for entry in series if np.isfinite(entry[1]).any()]
+    series = zip(_letters(name, measured.shape[1]), measured.T, modelled.T, strict=True)
+    seen = [entry for entry in series if np.isfinite(entry[1]).any()]
+    return seen[:: 3 * (len(seen) // MOST_LINES) + 1]

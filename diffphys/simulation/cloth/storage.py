@@ -15,6 +15,8 @@ from diffphys.dynamics.bodies import Spatial
 
 FIELDS = ("positions", "velocities")
 MEMORY = RESIDUE, PINS, LOAD = "cloth_residue", "cloth_pins", "cloth_load"
+MOST_SINGLES = 64
+"""Up to this many vertices are recorded one by one, and not as all of their cloth."""
 
 
 class Memory(NamedTuple):
@@ -28,6 +30,10 @@ def particle_names(structure: Structure | None) -> list[str]:
     """Each is a table of its own."""
     entries = structure.entries if structure else ()
     return [f"{entry.name}.{field}" for entry in entries for field in FIELDS]
+
+
+def is_of_vertices(name: str) -> bool:
+    return "." in name and name.rpartition(".")[2] in FIELDS
 
 
 def cloth_tables(structure: Structure, bodies: int) -> list[Table]:
