@@ -1,7 +1,7 @@
 """Self-collision: layers keep a thickness apart, and no fold shuts through itself."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -134,6 +134,8 @@ def layers(
     shared = stencil.at_corners(stencil.on_vertices(reach * counted)) + reach * (1 - counted)
     yielding = total(reach * shared * stencil.at_corners(inverse_mass), 0)
     mass, own = fence((guarded.divide(1.0, yielding, yielding > 0, 0.0), own))
+    if stencil.offsets is None:  # skipping the rest is quicker than adding their zeros
+        rows = rows._replace(stencil=replace(stencil, real=used))
     return Layers(rows, normal, gap, mass, own, inverse_mass, origin, h)
 
 

@@ -14,6 +14,7 @@ from jax import Array
 
 from diffphys.cloth.stencil import Stencil
 from diffphys.core import guarded
+from diffphys.core.kernels import total
 from diffphys.core.vectors import Vec3
 
 LIMITS = {"mass_spring": 3.8, "xpbd": 1.9, "pbd": 1.0}
@@ -99,4 +100,4 @@ def weighted(weights: Array, vectors: Sequence[Vec3]) -> Vec3:
 
 def with_first(weights: Array) -> Array:
     """Weights of spans, as weights of corners."""
-    return jnp.concatenate([-weights.sum(0, keepdims=True), weights])
+    return jnp.concatenate([-total(weights, 0)[None], weights])

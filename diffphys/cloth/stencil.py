@@ -28,7 +28,7 @@ class Stencil:
 
     corners: Index
     """`(corners, bands, rows)`. A row that is not real repeats the first element."""
-    real: np.ndarray
+    real: Index
     count: int
     """Of the vertices."""
     offsets: np.ndarray | None
@@ -63,7 +63,8 @@ class Stencil:
         if self.offsets is None:
             entries = fence(jnp.concatenate([own.array[0].T for own in corners]))
             start = jnp.zeros((self.count, 3), entries.dtype)
-            return Vec3(start.at[self.corners.ravel()].add(entries, mode="promise_in_bounds").T)
+            places = jnp.where(self.real, self.corners, self.count).ravel()
+            return Vec3(start.at[places].add(entries, mode="drop").T)
         starts = self.offsets.max() - self.offsets
         terms = (
             own.array[band, :, start : start + self.count]
