@@ -77,6 +77,29 @@ def test_patch_comes_to_rest_on_top_of_every_shape():
     assert abs(end["patches.velocities"]).max() < 0.01
 
 
+def test_box_rests_on_a_tablecloth_and_the_smoother_side_slips_first():
+    state, params = dp.build(
+        dp.Plane("table"),
+        dp.Body("box", dp.Box((0.2, 0.2, 0.1)), mass=2.0, position=(0, 0, 0.06)),
+        dp.Cloth(
+            "cloth", size=(0.6, 0.6), resolution=(16, 16), position=(0, 0, 0.005), thickness=0.01
+        ),
+        dp.Pair("cloth", "box", friction=0.5, name="top"),
+        dp.Pair("cloth", "table", friction=0.5, name="bottom"),
+    )
+    gravity = G * np.array([np.sin(0.35), 0, -np.cos(0.35)])
+    speed = (gravity[0] + 0.3 * gravity[2]) / 2
+    for values, speeds in (
+        ({}, (0, 0)),
+        ({"top.friction": 0.3}, (speed, 0)),
+        ({"bottom.friction": 0.3}, (speed, speed)),
+    ):
+        end = final((state, params), values | {"gravity": gravity}, 120)
+        assert_allclose(end["box.position[2]"], 0.06, atol=2e-4)
+        found = end["box.velocity[0]"], end["cloth.velocities"][:, 0].mean()
+        assert_allclose(found, speeds, rtol=0.03, atol=1e-4)
+
+
 @cache
 def on_table():
     """A sheet 1 cm thick, with vertices 2 cm apart."""

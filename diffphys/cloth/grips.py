@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from diffphys.cloth.holds import PUSH_OUT, REEL_IN, Now, Rigid, added_at, at
+from diffphys.cloth.pinches import Pinches, facing
 from diffphys.collision.points import Distances
 from diffphys.core import guarded
-from diffphys.core.kernels import fence, first_largest, total
+from diffphys.core.kernels import anywhere, fence, first_largest, total
 from diffphys.core.vectors import Vec3
 from diffphys.dynamics.bodies import Spatial
 
@@ -35,6 +37,10 @@ class Grips(NamedTuple):
     ahead: Vec3
     mass: Array
     """The impulse for each relative velocity that it is to take away."""
+    yielding: Array
+    """The velocity that the point gains for each impulse, with all the body's other grips."""
+    trusted: Vec3
+    """The part of `ahead` that the particles have yet to give it."""
 
     @staticmethod
     def of(rigid: Rigid, body: Any, point: Vec3, inverse_mass: Array, used: Array) -> "Grips":
@@ -48,9 +54,10 @@ class Grips(NamedTuple):
         both = jnp.maximum(inverse_mass, (inverse_mass + yielding) / OVERSHOOT)
         # A light body is not counted on to be pushed as before, or it would be pushed by turns.
         doubt = guarded.divide(yielding**2, yielding**2 + inverse_mass**2 / 16, used, 0.0)
-        gain = own.acceleration.at(arm)
-        ahead, mass = gain - own.expected.at(arm) * doubt, guarded.divide(1.0, both, used, 0.0)
-        return fence(Grips(rigid, body, arm, own.velocity.at(arm), gain, ahead, mass))
+        start, gain, expected = (x.at(arm) for x in (own.velocity, own.acceleration, own.expected))
+        ahead, mass = gain - expected * doubt, guarded.divide(1.0, both, used, 0.0)
+        trusted = expected * (1 - doubt)
+        return fence(Grips(rigid, body, arm, start, gain, ahead, mass, yielding, trusted))
 
     def velocities(self, now: Now, h: float) -> tuple[Vec3, Vec3]:
         """Of the points, before the kick and after it."""
@@ -87,6 +94,9 @@ class Obstacles:
     inverse_mass: Array
     velocity: Vec3
     h: float
+    facing: Array | None
+    """None if there is one slot."""
+    pinches: Pinches | None
 
     def start(self) -> Gripping:
         opening = (self.velocity - self.grips.start).dot(self.normal)
@@ -99,10 +109,20 @@ class Obstacles:
         relative = fence(now.velocity - after)
         opening = fence(relative.dot(normal))
         excused = guarded.at_least(-self.gap - PUSH_OUT * (now.time + h), 0.0)
-        push = fence(guarded.at_least(-opening - (gap + excused) / h, 0.0) * (self.grips.mass > 0))
+        short = fence(-opening - (gap + excused) / h)
+        crush = 0 if self.facing is None else self.facing * guarded.at_least(total(short, 0), 0.0)
+        push = fence(guarded.at_least(short - crush / 2, 0.0) * (self.grips.mass > 0))
         change = resisted(normal, push, relative - normal * opening, self.friction)
         share = self.grips.mass * guarded.divide(push, total(push, 0), push > TINY, 0.0)
         impulse = fence(change * fence(share))
+        if pinches := self.pinches:
+
+            def pinched() -> Vec3:
+                closing = total(short - self.grips.trusted.dot(normal) * h, 0)
+                slips = relative + total(impulse, 0) * self.inverse_mass
+                return impulse + pinches.impulses(closing, slips)
+
+            impulse = jax.lax.cond(anywhere(pinches.mass > 0), pinched, lambda: impulse)
         now = self.grips.pushed(now, total(impulse, 0) * self.inverse_mass, impulse)
         return now, Gripping(gap, memory.impulse + impulse)
 
@@ -124,8 +144,12 @@ def obstacles(
     inverse_mass: Array,
     margin: Array,
     h: float,
+    moving: bool,
 ) -> Obstacles:
-    """`found`, its `bodies` and its `friction` are of every shape. Beyond `margin` none acts."""
+    """`found`, its `bodies` and its `friction` are of every shape. Beyond `margin` none acts.
+
+    Only if some body is `moving` can a particle be pinched.
+    """
     shapes, gaps = [], found.gap
     for _ in range(min(SLOTS, len(bodies))):
         shapes.append(first_largest(-gaps) if len(bodies) < 16 else gaps.argmin(0))
@@ -136,7 +160,11 @@ def obstacles(
     used = (gap < margin) & (inverse_mass > 0)
     grips = Grips.of(rigid, jnp.asarray(bodies)[shape], position, inverse_mass, used)
     gap, normal, friction = fence((gap * used, normal, friction))
-    return Obstacles(grips, gap, normal, friction, inverse_mass, velocity, h)
+    share, pinches = facing(normal, used) if len(shapes) > 1 else None, None
+    if moving and share is not None:
+        masses = grips.yielding, inverse_mass
+        pinches = Pinches.of(rigid, grips.body, normal, share, *masses, friction)
+    return Obstacles(grips, gap, normal, friction, inverse_mass, velocity, h, share, pinches)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def rigid_contact(swarm: Swarm) -> Iterator[grips.Obstacles]:
     bodies = np.minimum(around.parts, count - 1)
     friction = at(around.friction[around.parts], structure.owners)
     state = position, velocity, swarm.inverse_mass * structure.loose
-    yield grips.obstacles(rigid, found, bodies, friction, *state, margin, swarm.h)
+    yield grips.obstacles(rigid, found, bodies, friction, *state, margin, swarm.h, around.moving)
 
 
 def attachments(swarm: Swarm) -> Iterator[grips.Attachments]:

@@ -37,6 +37,8 @@ class Surroundings(NamedTuple):
     rigid: Rigid
     dynamic: bool
     """Whether any body is."""
+    moving: bool
+    """Whether any is dynamic or kinematic."""
     distances: Callable[[Vec3, Array], Distances]
     parts: np.ndarray
     """The rigid part of each shape that it tells of."""

@@ -95,6 +95,7 @@ class ClothSystem(System):
             winds,
             jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), with_world(bodies)),
             bool(topology.moves("dynamic").any()),
+            not topology.moves("static").all(),
             measure,
             np.r_[touching.owners, touching.bodies + np.arange(planes), terrains].astype(int),
             cloths.friction,
