@@ -3,12 +3,12 @@
     pip install ".[benchmark]"
     python experiments/benchmarks/cloth.py [flex] [growth]
 
-flex: cloth32 has 32 x 32 vertices, 1 m and 0.2 kg, two pinned corners and no contact. It is released
-level, and runs for 2 s at dt = 1/240 s. Strain is the mean over all edges and all times. The engines
-take turns, and the best time of each counts.
+flex: cloth32 has 32 x 32 vertices, 1 m and 0.2 kg, two pinned corners and no contact. It is
+released level, and runs for 2 s at dt = 1/240 s. Strain is the mean over all edges and all times.
+The engines take turns, and the best time of each counts.
 
-growth: a sheet that collides with itself falls on a ball and a floor, for 1 s. The larger has either
-the same spacing of vertices, or the same size, and then needs more substeps.
+growth: a sheet that collides with itself falls on a ball and a floor, for 1 s. The larger has
+either the same spacing of vertices, or the same size, and then needs more substeps.
 """
 
 import argparse
