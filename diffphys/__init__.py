@@ -37,6 +37,7 @@ from diffphys.simulation.rollout import rollout, rollout_batch
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.step import step
 from diffphys.simulation.trajectory import Trajectory
+from diffphys.vehicle.parts import Vehicle
 
 __all__ = [
     "Body",
@@ -71,6 +72,7 @@ __all__ = [
     "Spring",
     "State",
     "Trajectory",
+    "Vehicle",
     "batch",
     "build",
     "closest",

@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from diffphys.collision.manifold import Core
+from diffphys.collision.manifold import Collider, Core
 from diffphys.core.frozen import Frozen
 from diffphys.core.indexing import concatenate, gather, merge
-from diffphys.core.vectors import Vec3
+from diffphys.core.vectors import Mat3, Vec3
 from diffphys.geometry.hulls import MOST_SIDES, Polytope
 
 _SEGMENT = [(0, 0, -1), (0, 0, 1)], [(0, 1)]
@@ -73,3 +74,10 @@ def _normals(vertices: Vec3, faces: np.ndarray) -> Vec3:
 def _padded(rows: object, count: int) -> np.ndarray:
     array = np.asarray(rows)
     return array[np.arange(count).clip(0, len(array) - 1)]
+
+
+def ball_probe(center: Vec3, radius: Array) -> Collider:
+    """A ball for the routines that take any convex shape."""
+    core = gather(core_table(["sphere"], Vec3(jnp.zeros((1, 3, 1))), None), np.array([0]))
+    axes = Mat3.diagonal(center.map(jnp.ones_like))
+    return Collider(center, axes, center * 0.0, radius, core)

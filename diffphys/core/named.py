@@ -232,6 +232,12 @@ def field_of(
     return column(named, [f"{part}.{field}" for part in parts], default)
 
 
+def fields_of(named: Named, part: str) -> dict[str, Array]:
+    """All values of one part by field, from tables with worlds last."""
+    names = (name.partition(".") for name in named._layout.places)
+    return {f: field_of(named, [part], f)[0] for own, _, f in names if own == part and f}
+
+
 def column(named: Named, names: Sequence[str], default: ArrayLike = 0.0) -> Array:
     """Like values as one array `(len(names), *shape, worlds)`, from tables with worlds last.
 

@@ -1,4 +1,4 @@
-"""What a substep asks of the systems that act on bodies: contact, cloth and joints."""
+"""What a substep asks of the systems that act on bodies: contact, cloth, vehicles and joints."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -62,6 +62,10 @@ class System:
     def touch(self, motion: Motion, memory: Any) -> Touch:
         """Work out all that depends on the pose alone."""
         raise NotImplementedError
+
+    def prepare(self, motion: Motion, touch: Touch, wanted: Array) -> Touch:
+        """Work out what is to hold through the substep that begins, if that is `wanted`."""
+        return touch
 
     def load(self, motion: Motion, touch: Touch) -> Spatial | None:
         """The forces that act in a kick."""

@@ -22,9 +22,11 @@ from diffphys.geometry.shapes import Shape
 from diffphys.simulation.build import build
 from diffphys.simulation.settings import Settings
 from diffphys.simulation.state import Params, State
+from diffphys.vehicle.parts import Vehicle
 
 FORMAT = 1
-KINDS: list[type[Part]] = [Plane, Body, Spring, *JOINTS.values(), Gear, Pair, Cloth, SoftBody]
+KINDS: list[type[Part]] = [Plane, Body, Spring, *JOINTS.values(), Gear, Pair]
+KINDS += [Cloth, SoftBody, Vehicle]
 PARTS = {part.kind: part for part in KINDS}
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
 SECTIONS = ("data", "fit")
@@ -96,11 +98,13 @@ class SceneFile:
             for table in tables:
                 for key in ("file", "detail") if part is Cloth else ():
                     _make_absolute(table, key, Path(self.path))
-                with_shape = {"shape": self._shape_of(table)} if part is Body else {}
+                with_shape = (
+                    {"shape": self._shape_of(part, table)} if issubclass(part, Body) else {}
+                )
                 yield make_record(part, table | with_shape), table
 
-    def _shape_of(self, body: Mapping[str, Any]) -> Record | None:
-        with located(Body._label(body.get("name"))):
+    def _shape_of(self, kind: type[Part], body: Mapping[str, Any]) -> Record | None:
+        with located(kind._label(body.get("name"))):
             return None if body.get("shape") is None else _shape(body["shape"], Path(self.path))
 
 

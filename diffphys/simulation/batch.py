@@ -11,6 +11,7 @@ from diffphys.core.named import Named, split_name
 from diffphys.simulation.controls import as_arrays
 from diffphys.simulation.reset import reset
 from diffphys.simulation.state import Params, State, check_together
+from diffphys.simulation.vehicle.starting import moves_wheels
 from diffphys.simulation.worlds import NamedT, count_worlds, lifted, spread
 
 
@@ -31,6 +32,7 @@ def varied(
     """State and params with a world axis, of size 1 in the tables that `vary` leaves alone.
 
     If `vary` has a joint's position or rate, or with `follow`, jointed bodies move as in `reset`.
+    So do the wheels of a vehicle whose velocity it has.
     """
     for name, rows in vary.items():
         _check_rows(state, params, name, rows)
@@ -47,7 +49,8 @@ def varied(
         return widened.replace(own(named))
 
     params, joints = apply(params), state._static.coordinates
-    if joints and (follow or any(split_name(name)[0] in joints for name in vary)):
+    jointed = joints and (follow or any(split_name(name)[0] in joints for name in vary))
+    if jointed or moves_wheels(params._static, vary):
         return reset(*spread((state, params), worlds), own(state)), params
     return apply(state), params
 

@@ -27,11 +27,15 @@ from diffphys.simulation.relations import (
     gear_entries,
     joint_entries,
     touching_parts,
+    vehicle_entries,
 )
 from diffphys.simulation.settings import Settings
 from diffphys.simulation.stability import check_integrator, check_stable, contact_defaults
 from diffphys.simulation.state import Params, State, state_layout
 from diffphys.simulation.topology import MOTION_FIELDS, BodyEntry, Link, Topology
+from diffphys.simulation.vehicle.starting import check_suspension, with_rolling_wheels
+from diffphys.vehicle import setup as vehicle_setup
+from diffphys.vehicle.parts import Vehicle
 
 
 def build(*parts: Part | Iterable[Any], **settings: Any) -> tuple[State, Params]:
@@ -64,6 +68,9 @@ def build(*parts: Part | Iterable[Any], **settings: Any) -> tuple[State, Params]
         params = Params(_interned(with_substeps(params, scene.cloth_substeps)), params._tables)
     state = _state(params._static, list(bodies.values()), cloths)
     check_stable(params)
+    if vehicles := params._static.vehicles:
+        check_suspension(params)
+        state = with_rolling_wheels(tuple(f"{v.name}.velocity" for v in vehicles), params, state)
     jax.eval_shape(user_forces, state, params)
     if params._static.constraints:
         jax.eval_shape(user_constraints, state, params)
@@ -88,7 +95,8 @@ def _completed(part: Part, bodies: dict[str, Body], scene: Settings) -> Part:
         with located(part.label):
             shape = part.shape and part.shape._mended(part.motion == "dynamic")
         density = WATER if part.mass is None and part.density is None else part.density
-        return replace(part, shape=shape, density=density)
+        part = replace(part, shape=shape, density=density)
+        return vehicle_setup.completed(part) if isinstance(part, Vehicle) else part
     if isinstance(part, Deformable):
         with located(part.label):
             return setup.completed(part, bodies)
@@ -123,6 +131,8 @@ def _absent(parts: list[Any]) -> Iterator[tuple[str, str]]:
             if field in ("anchor", "axis"):
                 own = "anchor" if field == "anchor" else "frame"
                 fix = f"build turns it into {own}_a and {own}_b, in the bodies' frames. Use those"
+            if isinstance(part, Vehicle) and field in part.unused():
+                fix = f"{part.label} has no use for it, as {part.unused()[field]}"
             yield f"{part.name}.{field}", fix + "."
 
 
@@ -155,6 +165,7 @@ def _params(scene: Settings, parts: list[Any]) -> Params:
         gears=tuple(gear_entries(parts)),
         constraints=tuple((p.name, p.function) for p in parts if isinstance(p, Constraint)),
         cloth=cloth_structure(parts, touching),
+        vehicles=tuple(vehicle_entries(parts)),
         layout=Layout(tables, bundles, tuple(_absent(parts))),
         rules=tuple((name, rule) for name, rule, _ in entries),
     )
@@ -175,4 +186,6 @@ def _state(topology: Topology, bodies: list[Body], cloths: list[Deformable]) -> 
     for cloth in cloths:
         arrays[f"{cloth.name}.positions"] += setup.start_points(cloth)
         arrays[f"{cloth.name}.velocities"] += cloth.velocity
+    for entry in topology.vehicles:
+        arrays[f"{entry.name}.engaged_gear"] += 1
     return State(layout, {key: jnp.asarray(array) for key, array in arrays.items()})

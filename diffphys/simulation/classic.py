@@ -39,7 +39,7 @@ def integrate(model: Model, state: State, control: Control, motion: Motion) -> S
             return (*method(model.bodies, start, forces, h), None), None
         return integrators.explicit(name, model.bodies, start, forces, h, memories, last), None
 
-    first = motion, packing.unpack_memories(model, state), _unpack_history(state)
+    first = motion, packing.unpack_memories(model, state, motion), _unpack_history(state)
     numbers = jnp.arange(substeps, dtype=motion.position.x.dtype)
     (motion, memories, last), _ = jax.lax.scan(substep, first, numbers)
     state = packing.pack_memories(model, packing.pack_motion(state, model.bodies, motion), memories)

@@ -30,6 +30,7 @@ from diffphys.simulation.contact.shapes import derive_bulk, derive_scenery, exte
 from diffphys.simulation.joints.derive import derive_joints
 from diffphys.simulation.state import Params
 from diffphys.simulation.topology import Topology
+from diffphys.simulation.vehicle.derive import Fleet, derive_fleet
 
 
 class Model(NamedTuple):
@@ -42,6 +43,7 @@ class Model(NamedTuple):
     joints: Mechanism | None
     impacts: Impacts | None
     cloths: Cloths | None
+    fleet: Fleet | None
 
 
 def derive(params: Params, worlds: int = 1) -> Model:
@@ -64,7 +66,8 @@ def derive(params: Params, worlds: int = 1) -> Model:
     if isinstance(contact, ImpulseContact) or (joints and joints.limited):
         impacts = Impacts(bodies, islands, topology.restitution_threshold, topology.h)
     gravity, springs = Vec3(column(wide, ["gravity"])), _springs(wide)
-    return Model(params, topology, gravity, bodies, springs, contact, joints, impacts, cloths)
+    systems = contact, joints, impacts, cloths, derive_fleet(params, wide, bodies)
+    return Model(params, topology, gravity, bodies, springs, *systems)
 
 
 def _bodies(params: Params, bulk: Bulk, scenery: Scenery) -> Bodies:

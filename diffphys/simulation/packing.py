@@ -9,6 +9,7 @@ from diffphys.simulation.contact.storage import pack_contact, unpack_contact
 from diffphys.simulation.joints import storage
 from diffphys.simulation.model import Model
 from diffphys.simulation.state import State
+from diffphys.simulation.vehicle.system import pack_fleet, unpack_fleet
 
 
 def unpack_motion(state: State, bodies: Bodies) -> Motion:
@@ -34,25 +35,30 @@ def pack_motion(state: State, bodies: Bodies, motion: Motion) -> State:
     )
 
 
-def unpack_memories(model: Model, state: State) -> list[Any]:
-    """The memory of each system: of contact, cloth and joints, if the scene has them."""
+def unpack_memories(model: Model, state: State, motion: Motion) -> list[Any]:
+    """The memory of each system: of contact, cloth, vehicles and joints, if the scene has them."""
     memories: list[Any] = []
     if model.contact:
         memories.append(unpack_contact(state))
     if cloth := model.topology.cloth:
         memories.append(unpack_cloth(cloth, state))
+    if model.fleet:
+        memories.append(unpack_fleet(model, state, motion))
     if structure := model.topology.structure:
         memories.append(storage.unpack_joints(structure, state))
     return memories
 
 
 def pack_memories(model: Model, state: State, memories: list[Any]) -> State:
+    each = iter(memories)
     if model.contact:
-        state = state._with(pack_contact(state, memories[0]))
+        state = state._with(pack_contact(state, next(each)))
     if cloth := model.topology.cloth:
-        state = state._with(pack_cloth(cloth, memories[bool(model.contact)]))
+        state = state._with(pack_cloth(cloth, next(each)))
+    if model.fleet:
+        state = state._with(pack_fleet(model, next(each)))
     if structure := model.topology.structure:
-        state = state._with(storage.pack_joints(structure, state, memories[-1]))
+        state = state._with(storage.pack_joints(structure, state, next(each)))
     return state
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from diffphys.collision.casts import Caster, Found
-from diffphys.collision.cores import core_table
+from diffphys.collision.cores import ball_probe
 from diffphys.collision.features import candidate
 from diffphys.collision.manifold import FAR, Collider
 from diffphys.collision.scenery import Poses, Scenery
@@ -85,8 +85,7 @@ def _pieces(plan: Plan, source: Scenery, poses: Poses, probes: Probes) -> Collid
     """The convex pieces of the probe, with the queries in the place of worlds."""
     pose = Poses(Vec3(probes.origin), Quat.of(probes.orientation).unit().matrix())
     if plan.body is None:
-        core = gather(core_table(["sphere"], Vec3(jnp.zeros((1, 3, 1))), None), np.array([0]))
-        return Collider(*pose, pose.position * 0.0, probes.radius, core)
+        return ball_probe(pose.position, probes.radius)
     if not plan.in_place:
         poses = gather(pose, np.zeros(source.owners.max() + 1, int))
     pieces = gather(source.placed(poses), np.flatnonzero(source.owners == plan.body))

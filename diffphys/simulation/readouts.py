@@ -21,6 +21,7 @@ from diffphys.simulation.model import Model, derive
 from diffphys.simulation.packing import measured, unpack_motion
 from diffphys.simulation.state import Params, State, check_together
 from diffphys.simulation.topology import Topology
+from diffphys.simulation.vehicle.readouts import vehicle_readouts
 from diffphys.simulation.worlds import lifted, worlds_last
 
 Readout = Callable[[Model, Motion, State], Array]
@@ -103,7 +104,8 @@ def readouts(topology: Topology) -> dict[str, tuple[Readout, int]]:
     of_all = {"energy": (_energy, 0)} | {
         f"contact_{field}": (of_scene(field), 0) for field in lists
     }
-    of_all |= {name: (readout, 0) for name, readout in cloth_readouts(topology.cloth)}
+    of_systems = [*cloth_readouts(topology.cloth), *vehicle_readouts(topology)]
+    of_all |= {name: (readout, 0) for name, readout in of_systems}
     return of_all | {
         f"{part.name}.{field}": (readout, row)
         for parts, table in tables

@@ -12,6 +12,8 @@ from diffphys.dynamics.joints.parts import Constraint, Gear, Hinge, Joint, Slide
 from diffphys.dynamics.parts import WORLD, Body, Connection, Pair, Plane, Spring
 from diffphys.simulation.contact.structure import Group, Owned, Touching
 from diffphys.simulation.joints.structure import JointEntry
+from diffphys.vehicle import setup as vehicles
+from diffphys.vehicle.parts import Vehicle
 
 
 def check_names(parts: list[Any]) -> None:
@@ -95,6 +97,11 @@ def cloth_structure(parts: list[Any], touching: Touching) -> Structure | None:
         overrides.append((str(pair.name), entries[cloth], rigid[other]))
     own = tuple(entry(cloth, bodies) for cloth in cloths)
     return Structure(own, Frozen(touches, bool), tuple(overrides))
+
+
+def vehicle_entries(parts: list[Any]) -> Iterator[vehicles.Entry]:
+    bodies = enumerate(part for part in parts if isinstance(part, Body))
+    return (vehicles.entry(part, row) for row, part in bodies if isinstance(part, Vehicle))
 
 
 def joint_entries(parts: list[Any]) -> Iterator[JointEntry]:

@@ -15,12 +15,14 @@ from diffphys.simulation.model import Model
 from diffphys.simulation.packing import pack_motion, unpack_motion
 from diffphys.simulation.readouts import in_each_world, with_coordinates
 from diffphys.simulation.state import Params, State, check_together, cleared
+from diffphys.simulation.vehicle.starting import moves_wheels, with_rolling_wheels
 
 
 def reset(state: State, params: Params, values: Mapping[str, Any] | None = None) -> State:
     """The state with these coordinates, and with its solver memory and flags cleared.
 
-    Jointed bodies follow the joint positions and rates, and the bodies, that are set.
+    Jointed bodies follow the joint positions and rates, and the bodies, that are set. A vehicle's
+    wheels, gear and engine follow its velocity.
     """
     check_together(state, params)
     values, structure = {} if values is None else values, params._static.structure
@@ -32,12 +34,14 @@ def reset(state: State, params: Params, values: Mapping[str, Any] | None = None)
         raise DiffphysError("An orientation has no length. For no rotation, use (1, 0, 0, 0).")
     new = cleared(new._with({"orientation": orientation / length}))
     names = tuple(sorted(name for name in values if "." in name))
-    if structure is None or not names:
-        return new
-    rods = {joint.name for joint in structure.joints if joint.type is DistanceJoint}
-    if all(name.partition(".")[0] in rods and name in state._static.coordinates for name in names):
-        raise DiffphysError(f'"{names[0]}" does not say where the bodies are. Set their positions.')
-    return _assembled(names, params, new, old)
+    if structure and names:
+        rods = {joint.name for joint in structure.joints if joint.type is DistanceJoint}
+        if all(n.partition(".")[0] in rods and n in state._static.coordinates for n in names):
+            raise DiffphysError(
+                f'"{names[0]}" does not say where the bodies are. Set their positions.'
+            )
+        new = _assembled(names, params, new, old)
+    return with_rolling_wheels(names, params, new) if moves_wheels(params._static, names) else new
 
 
 @partial(jax.jit, static_argnums=0)

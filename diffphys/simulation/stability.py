@@ -47,10 +47,10 @@ class Mobility(NamedTuple):
 
 def check_integrator(topology: Topology) -> None:
     name, fix = topology.integrator, 'or leave integrator as "verlet"'
-    if name != "verlet" and topology.cloth:
+    if name != "verlet" and (topology.cloth or topology.vehicles):
         raise DiffphysError(
-            f'integrator="{name}" is for rigid bodies alone, as cloth and soft bodies have solvers '
-            f"of their own. Leave those out, {fix}."
+            f'integrator="{name}" is for rigid bodies alone, as cloth, soft bodies and vehicles '
+            f"have solvers of their own. Leave those out, {fix}."
         )
     solved = topology.touching.pairs and topology.contact != "penalty"
     if name != "verlet" and (topology.joints or solved):

@@ -19,6 +19,8 @@ from diffphys.simulation.joints.storage import MEMORY as JOINT_MEMORY
 from diffphys.simulation.joints.storage import joint_tables
 from diffphys.simulation.joints.structure import POSITIONS, RATES
 from diffphys.simulation.topology import FLAGS, MOTION_FIELDS, Topology
+from diffphys.simulation.vehicle.storage import MEMORY as VEHICLE_MEMORY
+from diffphys.simulation.vehicle.storage import vehicle_tables
 
 HISTORY = ("last_rates", "last_known")
 """The tables of the Adams-Bashforth integrator."""
@@ -119,6 +121,7 @@ def state_layout(topology: Topology) -> StateLayout:
         tables += joint_tables(topology.structure)
     if topology.cloth:
         tables += cloth_tables(topology.cloth, count)
+    tables += [table for entry in topology.vehicles for table in vehicle_tables(entry)]
     return StateLayout(tuple(tables), dt=topology.dt)
 
 
@@ -145,5 +148,5 @@ def later(state: State, steps: Any) -> State:
 def cleared(state: State) -> State:
     """The state without solver memory or flags."""
     keys = {"residue", "flags", *HISTORY, *CONTACT_MEMORY, *JOINT_MEMORY, *CLOTH_MEMORY}
-    keys &= state._tables.keys()
+    keys = {key for key in state._tables if key in keys or key.endswith(VEHICLE_MEMORY)}
     return state._with({key: jnp.zeros_like(state._tables[key]) for key in keys})

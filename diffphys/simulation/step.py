@@ -26,6 +26,7 @@ from diffphys.simulation.loads import accelerate
 from diffphys.simulation.model import Model, derive
 from diffphys.simulation.state import Params, State, check_together, later
 from diffphys.simulation.topology import FLAGS, MOTION_FIELDS, Topology
+from diffphys.simulation.vehicle.system import Vehicles
 from diffphys.simulation.worlds import (
     count_worlds,
     each_world,
@@ -99,7 +100,7 @@ def _verlet(model: Model, state: State, control: Control, motion: Motion) -> Sta
         stages = Stages(model, systems, partial(accelerate, model, systems, control, now))
         return stages.begin_substep(*stages.end_substep(arriving), wanted=pose < substeps), None
 
-    memories = packing.unpack_memories(model, state)
+    memories = packing.unpack_memories(model, state, motion)
     start = Passing(motion, memories, motion.velocity, jnp.zeros_like(motion.position.x))
     end, _ = jax.lax.scan(visit, start, jnp.arange(substeps + 1, dtype=start.left.dtype))
     moved = packing.pack_motion(state, model.bodies, end.motion)
@@ -116,7 +117,7 @@ class Stages(NamedTuple):
 
     def begin_substep(self, motion: Motion, touches: list[Touch], wanted: Array) -> Passing:
         (model, systems, forces), left = self, wanted * jnp.ones_like(motion.position.x)
-        start = motion
+        start, touches = motion, [s.prepare(motion, t, wanted) for s, t in self._with(touches)]
         if model.impacts:
             steady = partial(forces, motion, touches)
             motion, touches, left = model.impacts.strike(systems, motion, touches, steady, wanted)
@@ -150,9 +151,10 @@ class Stages(NamedTuple):
 
 
 def _systems(model: Model, control: Control, now: State) -> list[System]:
-    """Contact, cloth, and then joints, which so have the last word in each pass."""
+    """Contact, cloth, vehicles, and then joints, which so have the last word in each pass."""
     systems: list[System] = [model.contact] if model.contact else []
     systems += [ClothSystem(model, control, now)] if model.cloths else []
+    systems += [Vehicles(model, control)] if model.fleet else []
     if model.joints is None or model.topology.structure is None:
         return systems
 
@@ -186,7 +188,8 @@ def _unless_diverged(topology: Topology, old: State, new: State) -> State:
     row, tables = FLAGS.index("diverged"), new._tables
     sound = old._tables["flags"][row] == 0
     of_bodies = jnp.concatenate([tables[field] for field in MOTION_FIELDS], axis=1)
-    for numbers in (of_bodies, *(tables[name][0] for name in particle_names(topology.cloth))):
+    spins = [tables[f"{entry.name}.wheel_speed"] for entry in topology.vehicles]
+    for numbers in (of_bodies, *spins, *(tables[n][0] for n in particle_names(topology.cloth))):
         sound &= (jnp.abs(numbers) < RUNAWAY).all((0, 1))
     state = select(sound, new, old)
     return state._with({"flags": state._tables["flags"].at[row].set(~sound)})

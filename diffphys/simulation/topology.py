@@ -13,6 +13,8 @@ from diffphys.core.records import Numbers
 from diffphys.dynamics.parts import WORLD
 from diffphys.simulation.contact.structure import Touching
 from diffphys.simulation.joints.structure import JointEntry, Structure
+from diffphys.vehicle.setup import Entry as VehicleEntry
+from diffphys.vehicle.substep import Driver
 
 MOTION_FIELDS = {"position": 3, "orientation": 4, "velocity": 3, "angular_velocity": 3}
 """The fields of a body that are state, and their sizes. All its other numbers are parameters."""
@@ -50,6 +52,7 @@ class Topology:
     """The name and the two joints of each."""
     constraints: tuple[tuple[str, Callable[..., Any]], ...]
     cloth: ClothStructure | None
+    vehicles: tuple[VehicleEntry, ...]
     layout: Layout
     """Of the parameters."""
     rules: tuple[tuple[str, Numbers], ...]
@@ -113,7 +116,9 @@ class Topology:
         cloths = [e.name for e in self.cloth.entries if not e.solid] if self.cloth else []
         vectors = [f"{b.name}.{field}" for b in self.bodies for field in CONTROLS.get(b.motion, ())]
         vectors += [f"{name}.wind" for name in cloths]
-        return {field.name: field.shape for field in fields} | dict.fromkeys(vectors, (3,))
+        numbers = [f"{entry.name}.{field}" for entry in self.vehicles for field in Driver._fields]
+        shapes = {field.name: field.shape for field in fields}
+        return shapes | dict.fromkeys(vectors, (3,)) | dict.fromkeys(numbers, ())
 
     def moves(self, *motions: str) -> np.ndarray:
         """For each body, whether its `motion` is one of these."""

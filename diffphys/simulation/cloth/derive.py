@@ -11,7 +11,7 @@ from diffphys.cloth.model import Fabric, fabric
 from diffphys.cloth.structure import Structure
 from diffphys.collision.scenery import Scenery
 from diffphys.core.indexing import concatenate
-from diffphys.core.named import column, field_of
+from diffphys.core.named import column, field_of, fields_of
 from diffphys.dynamics.parts import DEFAULT_FRICTION
 from diffphys.simulation.state import Params
 from diffphys.simulation.worlds import each_world
@@ -29,10 +29,7 @@ def derive_cloths(params: Params, scenery: Scenery) -> Cloths | None:
         return None
     fabrics, h = [], params._static.h
     for entry in structure.entries:
-        names = (name.partition(".") for name in params._layout.places)
-        values = {
-            f: field_of(params, [own], f)[0] for own, _, f in names if own == entry.name and f
-        }
+        values = fields_of(params, entry.name)
         fabrics.append(each_world(partial(fabric, entry, h=h / structure.substeps, span=h), values))
     return Cloths(fabrics, _friction(params, structure), scenery)
 

@@ -1,0 +1,39 @@
+"""The force of each strut: a spring, a damper, a stop and an anti-roll bar."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.core import guarded
+from diffphys.core.kernels import fence
+from diffphys.vehicle.footing import Footing
+from diffphys.vehicle.model import Car, mixed
+
+STOP = 100.0
+"""The stiffness past the end of the travel, over the spring's."""
+STIFFEST, THICKEST = 0.5, 1.0
+"""The most that a substep takes of stiffness h^2 / mass, and of damping h / mass."""
+
+
+def wheel_load(car: Car, feet: Footing, h: float) -> Array:
+    """Along the ground's normal, in the middle of the substep, in N. A strut never pulls."""
+    travel = fence(guarded.at_least(feet.compression + feet.rate * (h / 2), 0.0))
+    mobility, entry = car.heave + feet.give, car.entry
+    stiffest, spring = STIFFEST / (mobility * h**2), car["suspension_stiffness"]
+    stop, beyond = jnp.minimum(STOP * spring, stiffest), travel - car["suspension_travel"]
+    twist = mixed(entry.across[list(entry.axles)] * np.array(entry.sides)[:, None], travel)
+    elastic = jnp.minimum(spring, stiffest) * travel + stop * guarded.at_least(beyond, 0.0)
+    elastic += jnp.minimum(car["anti_roll_stiffness"], stiffest / 2) * twist
+
+    damping = jnp.where(feet.rate > 0, car["bump_damping"], car["rebound_damping"])
+    damping += guarded.clamp(stop * beyond / car.rated_load, 0.0, 1.0) * jnp.sqrt(stop / mobility)
+    force = elastic + jnp.minimum(damping, THICKEST / (mobility * h)) * feet.rate
+    return fence(guarded.at_least(force, 0.0) * (travel > 0) / feet.cosine)
+
+
+def longest_substep(car: Car) -> Array:
+    """That takes the springs, the bars and the dampers as they are."""
+    stiffness = jnp.maximum(car["suspension_stiffness"], 2 * car["anti_roll_stiffness"])
+    damping = jnp.maximum(car["bump_damping"], car["rebound_damping"])
+    rates = jnp.sqrt(stiffness * car.heave / STIFFEST), damping * car.heave / THICKEST
+    return 1 / jnp.maximum(*rates).max()
