@@ -7,14 +7,9 @@ import numpy as np
 import pytest
 from fabrics import folded, grid_faces, grid_points
 from scenes import with_values
+from slopes import assert_slope_matches, in_float64  # noqa: F401
 
 import diffphys as dp
-
-
-@pytest.fixture(autouse=True)
-def in_float64():
-    with jax.enable_x64():
-        yield
 
 
 def ruffled(state, *names):
@@ -104,10 +99,4 @@ def compiled(case):
     ("case", "name"), [(case, name) for case, names in CASES.items() for name in names.split()]
 )
 def test_gradient_matches_finite_differences(case, name):
-    values, function, gradient = compiled(case)
-    value = np.asarray(values[name])
-    change = 1e-7 * abs(value).max() * np.random.default_rng(1).normal(size=value.shape)
-    above, below = (function(values | {name: values[name] + s * change}) for s in (1, -1))
-    slope = float((gradient[name] * change).sum())
-    assert abs(slope) > 1e-13
-    assert slope == pytest.approx(float(above - below) / 2, rel=0.01, abs=0)
+    assert_slope_matches(*compiled(case), name)

@@ -1,5 +1,8 @@
 """Suspension, tyres, steering and drivetrain, against closed forms."""
 
+from dataclasses import replace
+from functools import cache
+
 import jax
 import numpy as np
 import pytest
@@ -101,19 +104,40 @@ def test_linear_tires_understeer_by_the_single_track_formula():
     assert found[1] > 1.5 * found[0]
 
 
-def test_only_a_limited_slip_differential_climbs_with_one_wheel_on_ice():
-    ice = dp.Box((200, 1, 0.2))
-    scene = dp.build(
-        dp.Plane("road"),
-        dp.Body("ice", ice, position=(0, 0.75, -0.0999), motion="static", friction=0.02),
-        car(differential_preload=0.0),
+@cache
+def with_slab():
+    """Two cars, which do not see each other."""
+    like = {"differential_preload": 0.0, "mask": 1, "group": 2}
+    slab = dp.Body(
+        "slab", dp.Box((10, 20, 0.08)), position=(7, 0, 0.04), motion="static", friction=1.0
     )
+    other = replace(car(wheel_cast="sphere", **like), name="other")
+    return dp.build(dp.Plane("road"), slab, car(**like), other)
+
+
+def test_only_a_limited_slip_differential_climbs_with_one_wheel_on_ice():
+    ice = {"slab.size": (200, 1, 0.2), "slab.position": (0, 0.75, -0.0999), "slab.friction": 0.02}
     way = [
-        drive(scene, 4, slope(5, (-1, 0)) | {"car.differential_preload": preload}, throttle=0.5)[0]
+        drive(
+            with_slab(),
+            4,
+            ice | slope(5, (-1, 0)) | {"car.differential_preload": preload},
+            throttle=0.5,
+        )[0]
         for preload in (0.0, 400.0)
     ]
     assert way[0]["car.position"][-1, 0] < 0 and way[0]["car.wheel_speed"][-1, 2] > 20
     assert way[1]["car.position"][-1, 0] > 1
+
+
+def test_sphere_climbs_a_kerb_smoothly_where_a_ray_jumps():
+    """Two springs that are pressed 8 cm at once lift the chassis at 4.8 m/s^2."""
+    path, _ = drive(with_slab(), 3, {"car.velocity[0]": 1.0, "other.velocity[0]": 1.0})
+    ray, sphere = (
+        np.diff(path[f"{name}.velocity"][:, 2], 2).max() * 240 for name in ("car", "other")
+    )
+    assert ray == pytest.approx(4.8, rel=0.1) and sphere < 0.4 * ray
+    assert path["other.position"][-1, 2] > HEIGHT + 0.03
 
 
 def test_full_throttle_shifts_up_to_the_speed_that_power_and_drag_give():
@@ -139,23 +163,6 @@ def test_motor_speeds_up_the_mass_and_all_that_spins():
         gain = 50 * 9 / RADIUS / (MASS + (4 + 0.05 * 81) / RADIUS**2)
         assert_allclose(read("speed"), 2 * gain * throttle * gear, rtol=0.01)
         assert_allclose(read("engine_output"), 50 * throttle * gear)
-
-
-def test_sphere_climbs_a_kerb_smoothly_where_a_ray_jumps():
-    kerb = dp.Body("kerb", dp.Box((10, 20, 0.08)), position=(7, 0, 0.04), motion="static")
-    like = {"velocity": (2, 0, 0), "mask": 1, "group": 2}
-    cars = [
-        dp.Vehicle(**vars(car(wheel_cast=cast, **like)) | {"name": cast})
-        for cast in ("ray", "sphere")
-    ]
-    path = dp.rollout(
-        *dp.build(dp.Plane("road"), kerb, cars),
-        120,
-        record=["ray.wheel_travel", "sphere.wheel_travel"],
-    )
-    ray, sphere = (np.diff(path[name][:, 0]).max() for name in path.channels)
-    assert ray == pytest.approx(0.08, rel=0.02) and sphere < 0.01
-    assert path.final["sphere.position[2]"] > HEIGHT + 0.03
 
 
 def test_ground_that_is_free_to_move_feels_the_reaction():

@@ -97,7 +97,9 @@ def plot_command(
 
 def _modelled(state: State, params: Params, recording: Trajectory) -> Trajectory:
     """The model's poses, from the start that a recording suggests."""
-    starts = estimate_start(state, np.asarray(recording.time), recording.channels)
+    starts = estimate_start(
+        state, np.asarray(recording.time), recording.channels, recording.controls
+    )
     state = reset(state, params, {name: start.value for name, start in starts.items()})
     return predict(state, params, Trajectory(recording.time, {}, recording.controls))
 

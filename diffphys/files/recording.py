@@ -21,6 +21,7 @@ USUAL_HEADERS = {
     "velocity": ("vx", "vy", "vz"),
     "angular_velocity": ("wx", "wy", "wz"),
 }
+YAW, YAW_RATE, TILTS = "yaw", "yaw_rate", {"roll", "pitch"}
 Headers = Mapping[str, str | Sequence[str]]
 
 
@@ -39,7 +40,8 @@ def read_trajectory(
     as it was written, and the other arguments do not apply to it.
 
     Args:
-        body: the body that the headers x, y, z, qw, qx, qy, qz, vx, vy, vz, wx, wy and wz describe.
+        body: the body that the headers x, y, z, qw, qx, qy, qz, vx, vy, vz, wx, wy and wz describe,
+            or in a level plane yaw and yaw_rate.
         columns: the header, or one for each component, of any other channel, or of "time".
         controls: the same for controls.
         body_frame: vectors that the file has in their body's frame. They are turned into the
@@ -58,6 +60,7 @@ def read_trajectory(
         free = [header for header in table.headers if header not in claimed]
         found = _own_headers(free) | _body_headers(free, body)
         channels, inputs = assemble(table, found | named), assemble(table, steering)
+        channels = _level_turns(table, free, body) | channels
         if not channels and not inputs:
             fix = "columns= to say what they hold" if body else "body= for x, y, z, or columns="
             raise DiffphysError(f"none of the columns {quoted(free)} is known. Give {fix}.")
@@ -133,6 +136,24 @@ def _body_headers(headers: list[str], body: str | None) -> dict[str, str]:
         if bare in names and found.setdefault(names[bare], header) != header:
             raise DiffphysError(f'has both "{found[names[bare]]}" and "{header}". Rename one.')
     return found
+
+
+def _level_turns(table: Table, headers: list[str], body: str | None) -> dict[str, np.ndarray]:
+    """Of a body that turns about z alone."""
+    given = {header.lower(): header for header in headers}
+    if body is None or YAW not in given or TILTS & given.keys():
+        return {}
+    yaw = table.column(given[YAW])
+    if np.nanmax(abs(np.diff(np.unwrap(yaw[np.isfinite(yaw)]))), initial=0) > 1:
+        raise DiffphysError(f'"{given[YAW]}" turns by over 1 rad in a row. It must be in radians.')
+    turns = {f"{body}.orientation": np.c_[np.cos(yaw / 2), 0 * yaw, 0 * yaw, np.sin(yaw / 2)]}
+    if YAW_RATE in given:
+        turns[f"{body}.angular_velocity"] = table.column(given[YAW_RATE])[:, None] * (
+            np.nan,
+            np.nan,
+            1,
+        )
+    return turns
 
 
 def _time(table: Table, header: str) -> np.ndarray:

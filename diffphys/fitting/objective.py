@@ -74,9 +74,8 @@ class Objective:
         self.scales = {name: _scale(name, rows) for name, rows in observed.items()}
         self.count = int(sum(_seen(rows).sum() for rows in observed.values()))
 
-        starts = _stacked(
-            state, [estimate_start(state, *pair) for pair in zip(times, channels, strict=True)]
-        )
+        told = zip(times, channels, (recording.controls for recording in recordings), strict=True)
+        starts = _stacked(state, [estimate_start(state, *each) for each in told])
         self.doubts = {name: start.doubt for name, start in starts.items() if start.doubt.any()}
         """For the parts of the starts that are to be fitted, the scale of their error."""
         values = {name: start.value for name, start in starts.items()}

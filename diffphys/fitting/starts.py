@@ -33,10 +33,13 @@ class Onset(NamedTuple):
 
 
 def estimate_start(
-    state: State, time: np.ndarray, channels: Mapping[str, np.ndarray]
+    state: State,
+    time: np.ndarray,
+    channels: Mapping[str, np.ndarray],
+    controls: Mapping[str, np.ndarray],
 ) -> dict[str, Start]:
     """The start of each part of the state that a recording tells of. The rest is the scene's."""
-    time, starts = time - time[0], {}
+    time, starts = time - time[0], _lagging(state, controls)
     for name, value in vertex_starts(state, time, channels).items():
         starts[name] = Start(value, 0 * value)
     rigid = [name for name in channels if name in state and not is_of_vertices(name)]
@@ -54,6 +57,13 @@ def estimate_start(
             measured = np.isfinite(series[key][0] if key in series else given.value * np.nan)
             starts[key] = _from_poses(given, measured, time, travelled(rows))
     return {name: Start(*(a.reshape(state._shape(name)) for a in s)) for name, s in starts.items()}
+
+
+def _lagging(state: State, controls: Mapping[str, np.ndarray]) -> dict[str, Start]:
+    """What lags a control starts as if that had been held before the recording began."""
+    names = {"{}.lagged_{}".format(*name.rpartition(".")[::2]): name for name in controls}
+    firsts = {own: np.nan_to_num(controls[name][0]) for own, name in names.items() if own in state}
+    return {name: Start(np.asarray(value, float), np.zeros(())) for name, value in firsts.items()}
 
 
 def _measured(name: str, default: np.ndarray, time: np.ndarray, rows: np.ndarray) -> Start:

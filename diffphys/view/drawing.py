@@ -13,6 +13,7 @@ from diffphys.view.marks import Colour, Lines
 from diffphys.view.meshes import Mesh, shape_mesh
 from diffphys.view.poses import Poses
 from diffphys.view.sheets import Sheet, sheets
+from diffphys.view.wheels import wheels
 
 PALETTE = [
     (66, 124, 204),
@@ -24,7 +25,7 @@ PALETTE = [
     (208, 176, 48),
     (212, 112, 172),
 ]
-FIXED, GHOST = (150, 156, 166), (60, 60, 70)
+FIXED, GHOST, TIRE = (150, 156, 166), (60, 60, 70), (48, 50, 56)
 GHOST_OPACITY = 0.3
 
 
@@ -81,13 +82,13 @@ def draw(
             FIXED if body.motion == "static" else PALETTE[(number if worlds[1:] else row) % 8]
             for row, body in enumerate(params._static.bodies)
         ]
-        copies += _copies(poses, colours, np.ones(len(colours), bool), 1.0, size)
+        copies += _copies(poses, state, colours, np.ones(len(colours), bool), 1.0, size)
         surfaces += sheets(poses, [PALETTE[(number if worlds[1:] else i) % 8] for i in cloths], 1.0)
         lines += [*marks.springs(poses, size), *marks.joints(poses, size)]
         lines += [marks.trace(poses, row, colours[row]) for row in traced]
         lines += marks.contacts(poses, state, size) if contacts else []
     if ghost:
-        copies += _copies(ghost, [GHOST] * len(ghost.told), ghost.told, GHOST_OPACITY, size)
+        copies += _copies(ghost, state, [GHOST] * len(ghost.told), ghost.told, GHOST_OPACITY, size)
         surfaces += sheets(ghost, [GHOST] * len(cloths), GHOST_OPACITY)
         lines += [marks.trace(ghost, row, GHOST) for row in traced if ghost.told[row]]
     normals = {name: params[f"{name}.normal"] for name in params._static.planes}
@@ -106,7 +107,12 @@ def body_row(params: Params, name: str, option: str) -> int:
 
 
 def _copies(
-    poses: Poses, colours: list[Colour], shown: np.ndarray, opacity: float, size: float
+    poses: Poses,
+    state: State,
+    colours: list[Colour],
+    shown: np.ndarray,
+    opacity: float,
+    size: float,
 ) -> Iterator[Solids]:
     """A body with no shape is a small ball."""
     meshes = body_meshes(poses.params)
@@ -114,6 +120,9 @@ def _copies(
         mesh = meshes.get(row) or shape_mesh("sphere", size / 2)
         pose = poses.position[:, [row]], poses.orientation[:, [row]]
         yield Solids(mesh, opacity, *pose, np.array([colours[row]]))
+    for entry in poses.params._static.vehicles:
+        for mesh, position, turn in wheels(poses, state, entry) if shown[entry.body] else ():
+            yield Solids(mesh, opacity, position[:, None], turn[:, None], np.array([TIRE]))
 
 
 def _batched(copies: list[Solids]) -> list[Solids]:

@@ -14,7 +14,7 @@ from diffphys.simulation.trajectory import Trajectory, check_single
 from diffphys.view.bodies import is_ball
 from diffphys.view.cameras import Camera, chase_camera, looking
 from diffphys.view.drawing import Drawing, body_row, draw
-from diffphys.view.poses import Poses, check_complete, followed, standing
+from diffphys.view.poses import POSE, Poses, check_complete, followed, standing
 from diffphys.view.resampling import resampled
 
 FIELD_OF_VIEW = np.radians(40)
@@ -133,7 +133,7 @@ def _frame_times(trajectory: Trajectory | None, fps: float) -> np.ndarray:
 
 
 def _repeated(poses: Poses, frames: int) -> Poses:
-    moving = {field: getattr(poses, field) for field in ("position", "orientation", "vertices")}
+    moving = {field: getattr(poses, field) for field in (*POSE, "vertices", "works")}
     return poses._replace(**jax.tree.map(lambda rows: rows.repeat(frames, 0), moving))
 
 

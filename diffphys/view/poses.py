@@ -13,6 +13,7 @@ from diffphys.simulation.trajectory import Trajectory, check_single, whole_chann
 from diffphys.view.resampling import resampled
 
 POSE = ("position", "orientation")
+WORKS = ("wheel_angle", "lagged_steering")
 PLACES = (*POSE, "positions")
 
 
@@ -28,6 +29,8 @@ class Poses(NamedTuple):
     """For each body, whether the trajectory had its pose."""
     vertices: dict[str, np.ndarray]
     """`(frames, vertices, 3)`, of each cloth or soft body that it had."""
+    works: dict[str, np.ndarray]
+    """The values of the state, by name, that turn and steer the wheels of vehicles."""
 
     def turn(self, body: int) -> Any:
         """The rotation of a body in each frame. -1 is the world."""
@@ -44,7 +47,9 @@ def standing(state: State, params: Params) -> Poses:
     position, orientation = (np.array(state._tables[field], float)[None] for field in POSE)
     vertices = {name: np.array(state[f"{name}.positions"])[None] for name in cloth_names(params)}
     told = np.ones(position.shape[1], bool)
-    return Poses(jax.device_get(params), position, orientation, told, vertices)
+    names = [f"{entry.name}.{field}" for entry in params._static.vehicles for field in WORKS]
+    works = {name: np.array(state[name])[None] for name in names}
+    return Poses(jax.device_get(params), position, orientation, told, vertices, works)
 
 
 def cloth_names(params: Params) -> list[str]:
@@ -61,9 +66,7 @@ def followed(trajectory: Trajectory, state: State, otherwise: Poses, time: np.nd
     for name, rows in channels.items():
         body, _, field = name.partition(".")
         if field == "positions":
-            flat = (each.reshape(len(each), -1) for each in (rows, otherwise.vertices[body]))
-            moved = resampled(trajectory.time, next(flat), time, next(flat))
-            vertices[body] = moved.reshape(len(time), -1, 3)
+            vertices[body] = _at(trajectory, rows, time, otherwise.vertices[body])
             continue
         row, array = params._static.index[body], poses[POSE.index(field)]
         array[:, row], told[row] = resampled(trajectory.time, rows, time, array[:, row]), True
@@ -72,7 +75,22 @@ def followed(trajectory: Trajectory, state: State, otherwise: Poses, time: np.nd
             f"The trajectory has no pose of a body, only {quoted(trajectory.names()) or 'times'}. "
             "Record positions and orientations, or joint angles."
         )
-    return Poses(params, poses[0], poses[1], told, vertices)
+    had = whole_channels(trajectory, lambda n: state._shape(n) if n in otherwise.works else None)
+    works = {
+        name: _at(trajectory, had[name], time, rows)
+        if name in had
+        else np.resize(rows, (len(time), *rows.shape[1:]))
+        for name, rows in otherwise.works.items()
+    }
+    return Poses(params, poses[0], poses[1], told, vertices, works)
+
+
+def _at(
+    trajectory: Trajectory, rows: np.ndarray, time: np.ndarray, usual: np.ndarray
+) -> np.ndarray:
+    """A channel of any shape at these times."""
+    own, other = (each.reshape(len(each), -1) for each in (rows, usual))
+    return resampled(trajectory.time, own, time, other).reshape(len(time), *rows.shape[1:])
 
 
 def check_complete(poses: Poses) -> None:

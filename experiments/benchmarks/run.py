@@ -19,7 +19,7 @@ import jax
 import mujoco
 import mujoco.rollout
 import numpy as np
-from scenes import SCENES, Chain, Pile
+from scenes import SCENES, Chain, Scene
 
 import diffphys as dp
 
@@ -32,7 +32,7 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def mujoco_rollout(scene: Pile | Chain, integrator: str, threads: int) -> Callable[[], float]:
+def mujoco_rollout(scene: Scene, integrator: str, threads: int) -> Callable[[], float]:
     """A function that gives the last body's height in the first world at the end."""
     model = mujoco.MjModel.from_xml_string(scene.for_mujoco(integrator))
     whole = mujoco.mjtState.mjSTATE_FULLPHYSICS
@@ -48,13 +48,13 @@ def mujoco_rollout(scene: Pile | Chain, integrator: str, threads: int) -> Callab
         pool.rollout(model, datas, starts, nstep=STEPS, state=states)
         mujoco.mj_setState(model, datas[0], states[0, -1], whole)
         mujoco.mj_kinematics(model, datas[0])
-        return datas[0].xpos[-1, 2]
+        return datas[0].xpos[len(scene.names), 2]
 
     return run
 
 
 def compiled(
-    scene: Pile | Chain, record: list[str] | None = None
+    scene: Scene, record: list[str] | None = None
 ) -> tuple[float, Callable[[], dp.Trajectory]]:
     """The time to compile the scene's rollout, and a function that runs it."""
     state, params = scene.for_diffphys()
@@ -63,7 +63,7 @@ def compiled(
     return seconds, lambda: program(state, params)
 
 
-def compare(name: str, scene: Pile | Chain, cores: int) -> None:
+def compare(name: str, scene: Scene, cores: int) -> None:
     compiling, ours = compiled(scene, scene.record)
     engines = {"diffphys": ours} | {i: mujoco_rollout(scene, i, cores) for i in scene.integrators}
     turns = [{key: timed(run) for key, run in engines.items()} for _ in range(TURNS)]
@@ -87,7 +87,7 @@ def compare(name: str, scene: Pile | Chain, cores: int) -> None:
             print(f"  gradient, {title}: compiles in {compiling:.1f} s, takes {runs:.0f} runs")
 
 
-def gradient_times(scene: Pile | Chain, names: list[str] | None) -> tuple[float, float]:
+def gradient_times(scene: Scene, names: list[str] | None) -> tuple[float, float]:
     """To compile, and to run."""
     state, params = scene.for_diffphys()
 

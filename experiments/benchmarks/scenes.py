@@ -1,7 +1,8 @@
 """The benchmark scenes, each written once and then given to both engines."""
 
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -124,14 +125,58 @@ class Chain:
         )
 
 
+@dataclass(frozen=True)
+class Car:
+    """configs/car.toml pulls away in a turn. MuJoCo's has its mass, springs and wheels, which are
+    spheres on sliders and hinges, with a motor for each front wheel and a servo for its steering.
+    """
+
+    worlds: int = 1024
+    integrators = ("implicitfast",)
+    names = ("car",)
+    record = None
+
+    def vary(self) -> dict[str, np.ndarray]:
+        return {
+            "car.throttle": np.full(self.worlds, 0.5),
+            "car.steering": np.full(self.worlds, 0.2),
+        }
+
+    def start_mujoco(self, data: Any, world: int) -> None:
+        """It starts at rest."""
+
+    def for_diffphys(self) -> tuple[dp.State, dp.Params]:
+        return dp.load(Path(__file__).parents[2] / "configs" / "car.toml", dt=DT)
+
+    def for_mujoco(self, integrator: str) -> str:
+        wheels = drives = ""
+        for i, (x, y) in enumerate(product((1.3, -1.3), (0.78, -0.78))):
+            pivot = '<joint axis="0 0 1" stiffness="2e4" springref="7" damping="300"/>' * (x > 0)
+            wheels += (
+                f'<body pos="{x} {y} -0.26"><joint type="slide" axis="0 0 1" springref="-0.09" '
+                f'stiffness="{35e3 if x > 0 else 30e3}" damping="2500"/>{pivot}'
+                f'<joint name="spin{i}" axis="0 1 0"/><geom size="0.31" mass="25"/></body>'
+            )
+            drives += f'<general joint="spin{i}" biastype="affine" biasprm="400"/>' * (x > 0)
+        return (
+            f'<mujoco><option timestep="{DT}" integrator="{integrator}"/><worldbody>'
+            '<geom type="plane" size="0 0 1"/><body pos="0 0 0.57"><freejoint/>'
+            '<inertial pos="0.1 0 -0.05" mass="1200" diaginertia="450 1800 2000"/>'
+            f'<geom type="box" size="2.05 0.75 0.275"/>{wheels}</body></worldbody>'
+            f"<actuator>{drives}</actuator></mujoco>"
+        )
+
+
 def listed(numbers: np.ndarray) -> str:
     return " ".join(map(str, numbers))
 
 
 _TOWER = np.c_[np.random.default_rng(0).uniform(-0.002, 0.002, (10, 2)), 0.1 + 0.2 * np.arange(10)]
-SCENES: dict[str, Pile | Chain] = {
+Scene = Pile | Chain | Car
+SCENES: dict[str, Scene] = {
     "ball": Pile(dp.Sphere(0.1), 1.0, 0.5, np.array([[0, 0, 1]]), 1024, (1, 0, 0)),
     "cube": Pile(dp.Box((0.1, 0.1, 0.1)), 0.37, 0.35, np.array([[0, 0, 0.3]]), 1024, (1, 0, 0), 5),
     "stack10": Pile(dp.Box((0.2, 0.2, 0.2)), 1.0, 0.5, _TOWER, 256),
     "chain10": Chain(10),
+    "car": Car(),
 }

@@ -1,0 +1,44 @@
+"""Where the wheels of vehicles are in each frame."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from diffphys.simulation.readouts import read
+from diffphys.simulation.state import State
+from diffphys.simulation.worlds import lifted, spread
+from diffphys.vehicle.setup import Entry
+from diffphys.view.meshes import Mesh, shape_mesh
+from diffphys.view.poses import Poses
+
+WIDTH = 0.7
+"""Over the radius."""
+
+
+def wheels(
+    poses: Poses, state: State, entry: Entry
+) -> Iterator[tuple[Mesh, np.ndarray, np.ndarray]]:
+    """The mesh, position and orientation of each. They stand on the ground that is drawn."""
+    from scipy.spatial.transform import Rotation  # slow to import
+
+    name, params, frames = entry.name, poses.params, len(poses.position)
+    states = spread(lifted(state), frames)._with(
+        {"position": poses.position, "orientation": poses.orientation}
+    )
+    states = states.replace(poses.works)
+    travel, steer = (
+        np.asarray(read(states, params, f"{name}.wheel_{f}")) for f in ("travel", "steer")
+    )
+    radii = np.atleast_1d(params[f"{name}.wheel_radius"])
+    radii = radii if len(radii) == entry.count else radii.take(entry.axles, mode="clip")
+    turns = np.stack(
+        [steer, poses.works[f"{name}.wheel_angle"], np.full_like(steer, np.pi / 2)], -1
+    )
+    for i, (hub, radius) in enumerate(zip(params[f"{name}.wheels"], radii.tolist(), strict=True)):
+        position = poses.point(entry.body, hub + travel[:, [i]] * (0, 0, 1))
+        turn = poses.turn(entry.body) * Rotation.from_euler("ZYX", turns[:, i])
+        yield (
+            shape_mesh("cylinder", radius, WIDTH * radius),
+            position,
+            turn.as_quat(scalar_first=True),
+        )
