@@ -15,8 +15,9 @@ def in_float64():
 def assert_slope_matches(values, function, gradient, name):
     """Along a random direction of one value, in which it is also not zero."""
     value = np.asarray(values[name])
-    change = 1e-7 * abs(value).max() * np.random.default_rng(1).normal(size=value.shape)
+    change = 1e-7 * (abs(value).max() or 1) * np.random.default_rng(1).normal(size=value.shape)
     above, below = (function(values | {name: values[name] + s * change}) for s in (1, -1))
     slope = float((gradient[name] * change).sum())
-    assert abs(slope) > 1e-13
-    assert slope == pytest.approx(float(above - below) / 2, rel=0.01, abs=0)
+    expected = float(above - below) / 2
+    assert abs(slope) > 1e-13, slope
+    assert slope == pytest.approx(expected, rel=0.01, abs=0), (slope, expected)

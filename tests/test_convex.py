@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from convex import CONVEX, gap_along, widest_gap
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
@@ -23,6 +23,7 @@ PAIRS = list(itertools.combinations_with_replacement(CONVEX, 2))
 ANGLES = st.sampled_from([0, np.pi / 4, np.pi / 2]) | st.floats(-3, 3)
 """Faces and edges often line up exactly."""
 TURNS = st.tuples(ANGLES, ANGLES, ANGLES)
+RIM_ON_FACE = (2.625, np.pi / 4, 0.875), (1.0, np.pi / 4, 2.625), (0, np.pi / 4, np.pi / 4)
 
 
 def deepest(params, kinds, pose):
@@ -67,6 +68,7 @@ def posed(names, turns, gap):
 @pytest.mark.parametrize("names", PAIRS, ids="-".join)
 @settings(derandomize=True, deadline=None, database=None, max_examples=25)
 @given(turns=st.tuples(TURNS, TURNS, TURNS), gap=st.sampled_from([-1e-4, 1e-4, 0.01, 0.2]))
+@example(turns=RIM_ON_FACE, gap=-1e-4)
 def test_gap_and_normal_match_brute_force_and_have_finite_gradients(names, turns, gap):
     """Brute force gives a lower bound on the gap, and so does any normal. They must meet."""
     pair, kinds, pose = posed(names, turns, gap)

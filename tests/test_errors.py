@@ -79,7 +79,7 @@ CASES = {
         {"ball.mass": [1, 2]}
     ),
     "Expected (state, params)": lambda: dp.step(*ball()[::-1]),
-    "come from scenes with different bodies": lambda: dp.step(ball()[0], cube()[1]),
+    "come from scenes with different parts": lambda: dp.step(ball()[0], cube()[1]),
     "has 3 rows, but needs one for each of the 5 steps": lambda: dp.rollout(
         *ball(), 5, controls={"ball.force": np.zeros((3, 3))}
     ),

@@ -58,7 +58,7 @@ CONTROLS = {
 def compiled():
     """The values, a function of them that gives a mix of the final motion, and its gradient."""
     state, params = scene()
-    values = {name: dp.read(state, params, name) for name in NAMES.split()}
+    values = {name: (state if name in state else params)[name] for name in NAMES.split()}
     fields = ("position", "velocity", "angular_velocity")
     names = [f"{body}.{field}" for body in ("car", "cart", "van") for field in fields]
     mix = dict(zip(names, np.random.default_rng(0).normal(size=(len(names), 3)), strict=True))

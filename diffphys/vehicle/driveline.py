@@ -59,14 +59,14 @@ def solve(
 
     slip = engine - total(lever * wheels, 0)[None]
     carried = last.clutch + slip / (gain.engine + total(lever**2 * gain.wheels, 0)[None])
-    carried = fence(carried if clutch is None else guarded.clamp(carried, -clutch, clutch))
+    carried = fence(carried if clutch is None else _up_to(carried, clutch))
     engine -= gain.engine * (carried - last.clutch)
     wheels = fence(wheels + gain.wheels * lever * (carried - last.clutch))
 
     def rub(weights: np.ndarray, wheels: Array, before: Array, most: Array) -> tuple[Array, Array]:
         mobility = mixed(weights**2, gain.wheels)
         wanted = before - guarded.divide(mixed(weights, wheels), mobility, mobility > 0, 0.0)
-        now = fence(guarded.clamp(wanted, -most, most))
+        now = fence(_up_to(wanted, most))
         return fence(wheels + gain.wheels * mixed(weights.T, now - before)), now
 
     axles, center = last.axles, last.center
@@ -76,6 +76,11 @@ def solve(
         wheels, axles = rub(entry.across, wheels, axles, mixed(entry.on_axle, most))
     if "center_preload" in car:
         wheels, center = rub(ends, wheels, center, car["center_preload"] / 2)
-    held = fence(guarded.clamp(last.brakes - wheels / gain.wheels, -brakes, brakes))
+    held = fence(_up_to(last.brakes - wheels / gain.wheels, brakes))
     wheels += gain.wheels * (held - last.brakes)
     return fence((Shafts(engine, wheels), Torques(carried, axles, center, held)))
+
+
+def _up_to(torque: Array, most: Array) -> Array:
+    """With a limit of 0 it holds nothing, not even the slope of a shaft that is at rest."""
+    return jnp.where(jnp.abs(torque) < most, torque, jnp.sign(torque) * most)

@@ -52,7 +52,7 @@ class Footing(NamedTuple):
     """Of the chassis over the ground, at the point of contact."""
     arm: Vec3
     ground_arm: Vec3 | None
-    give: Array | float
+    give: Array
     """The ground's acceleration for each force."""
 
 
@@ -74,7 +74,7 @@ def footing(car: Car, under: Patch, bodies: Bodies, motion: Motion) -> Footing:
     else:
         compression, reach = radius - height / cosine, hub - up * (height / cosine)
     arm = fence(from_center(reach, offset))
-    velocity, ground_arm, give = chassis.velocity.at(arm), None, 0.0
+    velocity, ground_arm, give = chassis.velocity.at(arm), None, jnp.zeros((), height.dtype)
     if under.body is not None:
         ground_arm = fence(from_center(chassis.position - origin + reach, center))
         velocity, give = velocity - speed.at(ground_arm), LEVERAGE * car.entry.count * inverse_mass

@@ -1,6 +1,6 @@
 """One substep of a vehicle's own parts, and the forces that they put on the chassis."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -96,7 +96,7 @@ def demand(car: Car, throttle: Array, box: Gearbox) -> Array:
 def rolling(car: Car, works: Works, speed: Array, given: set[str]) -> Works:
     """The works that go with the speed of each hub. The fields that were `given` stay."""
 
-    def follow(works: Works, **fields: Array) -> Works:
+    def follow(works: Works, **fields: Any) -> Works:
         return works._replace(
             **{name: value for name, value in fields.items() if name not in given}
         )

@@ -11,6 +11,8 @@ from diffphys.vehicle.model import Car, mixed
 
 STOP = 100.0
 """The stiffness past the end of the travel, over the spring's."""
+CHANGEOVER = 1e-3
+"""Within this speed, in m/s, rebound damping blends into bump damping, so that rest is no kink."""
 STIFFEST, THICKEST = 0.5, 1.0
 """The most that a substep takes of stiffness h^2 / mass, and of damping h / mass."""
 
@@ -25,7 +27,8 @@ def wheel_load(car: Car, feet: Footing, h: float) -> Array:
     elastic = jnp.minimum(spring, stiffest) * travel + stop * guarded.at_least(beyond, 0.0)
     elastic += jnp.minimum(car["anti_roll_stiffness"], stiffest / 2) * twist
 
-    damping = jnp.where(feet.rate > 0, car["bump_damping"], car["rebound_damping"])
+    bumping = guarded.clamp((1 + feet.rate / CHANGEOVER) / 2, 0.0, 1.0)
+    damping = car["rebound_damping"] + (car["bump_damping"] - car["rebound_damping"]) * bumping
     damping += guarded.clamp(stop * beyond / car.rated_load, 0.0, 1.0) * jnp.sqrt(stop / mobility)
     force = elastic + jnp.minimum(damping, THICKEST / (mobility * h)) * feet.rate
     return fence(guarded.at_least(force, 0.0) * (travel > 0) / feet.cosine)

@@ -69,7 +69,7 @@ def grip(
     load: Array,
     surface: Array,
     before: Array,
-    give: Array | float,
+    give: Array,
     h: float,
 ) -> Grip:
     slip, pace = slips(travel, rim)
