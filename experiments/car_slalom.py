@@ -4,6 +4,7 @@
 
 The data are synthetic: configs/car.toml at a quarter of the substep, sampled at 60 Hz, with noise
 on its velocities and wheel travels. The engine's torque is known, which is what fixes the mass.
+Errors are over the true value, and that of the centre of mass is over the wheelbase.
 """
 
 import argparse
@@ -54,7 +55,8 @@ def main(out: Path) -> bool:
     guess = params.replace({name: truth[name] * GUESSES[name] for name in truth})
     free = {name: (value / 3, 2 * value) for name, value in truth.items()}
     result = dp.fit(state, guess, data, free, iterations=50)
-    errors = {name: value / truth[name] - 1 for name, value in result.values.items()}
+    scales = truth | {"car.center_of_mass[0]": float(np.ptp(params["car.wheels"][:, 0]))}
+    errors = {name: (value - truth[name]) / scales[name] for name, value in result.values.items()}
     for name, error in errors.items():
         print(f"{name}: {result.values[name]:.4g}, off by {error:+.1%}")
     out.write_bytes(plot_comparison({"slalom": (data, result.predictions[0])}, list(NOISE), ""))

@@ -31,6 +31,7 @@ def test_readme_example_gives_what_it_says():
         ("shapes.md", lambda names: names["params"]["mallet.1.position[2]"] == 0.25),
         ("queries.md", lambda names: names["hit"].distance.tolist() == pytest.approx([0.6, 2])),
         ("cloth.md", lambda names: names["path"]["sheet.positions"][-1, :, 2].min() < 0.3),
+        ("vehicles.md", lambda names: names["path"].final["car.position[1]"] > 1),
         ("rotations.md", lambda names: names["nose"][2] < 0),
     ],
 )

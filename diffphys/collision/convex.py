@@ -12,6 +12,7 @@ from diffphys.collision.hulls import placed
 from diffphys.collision.manifold import Collider, Contact, from_core
 from diffphys.collision.nearest import ALIGNED, nearest, smaller_size
 from diffphys.collision.seams import Seams
+from diffphys.core import guarded
 from diffphys.core.indexing import concatenate
 from diffphys.core.kernels import fence
 from diffphys.core.vectors import select
@@ -82,6 +83,8 @@ def convex_convex(
     lined &= ~met.flush
     line = from_core(points, normal, distances, a, b).only(lined)
     patch = patch.only(~lined & (patch.gap > met.gap - 20 * TOLERANCE * size))
+    deepest = jnp.where(met.flush, -jnp.inf, met.gap + TOLERANCE**2 * size)
+    patch = patch._replace(gap=guarded.at_least(patch.gap, deepest))
 
     contacts = concatenate([_stacked(part) for part in (first, line, patch)])
     lead = (np.arange(len(contacts.gap)) == 0)[:, None, None] & ~met.flush & ~lined

@@ -22,10 +22,10 @@ from diffphys.core.vectors import Vec3, select
 
 ALIGNED = 5e-3
 """The sine of the angle within which a normal is that of a face."""
-FARTHEST = 0.1
-"""If Newton's method would turn the normal by more, the features are not to be trusted."""
 CLEAR = 2e-3
 """How far apart the search keeps the cores, as a fraction of the smaller shape's size."""
+WORSE = 0.5
+"""A sharpened normal may part the cores by this much less than the search's, over the clearance."""
 
 
 class Feature(NamedTuple):
@@ -92,10 +92,11 @@ def nearest(a: Collider, b: Collider, hulls: tuple[Hull, Hull], wanted: Array) -
     corners, weights, normal = found[:3]
     of_a = _feature(hulls[0], corners.a, corners.vertex_a, weights, normal)
     of_b = _feature(hulls[1], corners.b, corners.vertex_b, weights, normal)
-    # Where the search ends on a face's normal, the features may be only one line of that face.
-    on_face = jax.lax.stop_gradient(guesses[:-1]).dot(normal).max(0) > 1 - 1e-6
-    farthest = jnp.where(on_face, ALIGNED, FARTHEST)
-    return Nearest(of_a, of_b, fence(_sharpened(of_a, of_b, normal, clear, farthest)))
+    sharp = fence(_sharpened(of_a, of_b, normal, clear))
+    # Beside a kink the features can be the wrong ones, and then only their derivative is kept.
+    way, (first, second) = jax.lax.stop_gradient((sharp, hulls))
+    worse = (first.support(-way) - second.support(way)).dot(way) < found.gap - WORSE * clear
+    return Nearest(of_a, of_b, fence(sharp + (found.normal - way) * worse))
 
 
 def _ways_out(shape: Collider, offset: Vec3) -> Vec3:
@@ -122,7 +123,7 @@ def _feature(hull: Hull, points: Vec3, vertices: Array, weights: Array, normal: 
     return fence(Feature(hull, base + spoke * capped, edge, capped))
 
 
-def _sharpened(a: Feature, b: Feature, normal: Vec3, clear: Array, farthest: Array) -> Vec3:
+def _sharpened(a: Feature, b: Feature, normal: Vec3, clear: Array) -> Vec3:
     """Solve two linear conditions, `row . turn = value`, for a turn of the normal."""
     apart = a.at(-normal) - b.at(normal)
     distance = guarded.at_least(apart.dot(normal), clear)
@@ -139,5 +140,5 @@ def _sharpened(a: Feature, b: Feature, normal: Vec3, clear: Array, farthest: Arr
     row_2, value_2 = condition(b.edge, crossed.dot(crossed) > 1e3 * PARALLEL, normal.cross(first))
     turn = row_2.cross(normal) * value_1 + normal.cross(row_1) * value_2
     determinant = row_1.cross(row_2).dot(normal)
-    small = turn.dot(turn) < (farthest * determinant) ** 2
+    small = turn.dot(turn) < (0.1 * determinant) ** 2  # else the features are not to be trusted
     return (normal + turn * guarded.divide(1.0, determinant, small, 0.0)).unit()

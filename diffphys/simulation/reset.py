@@ -41,6 +41,10 @@ def reset(state: State, params: Params, values: Mapping[str, Any] | None = None)
                 f'"{names[0]}" does not say where the bodies are. Set their positions.'
             )
         new = _assembled(names, params, new, old)
+        tied = {body for joint in structure.joints for body in (joint.a, joint.b)}
+        names += tuple(
+            f"{own.name}.velocity" for own in params._static.vehicles if own.body in tied
+        )
     return with_rolling_wheels(names, params, new) if moves_wheels(params._static, names) else new
 
 

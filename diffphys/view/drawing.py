@@ -13,7 +13,7 @@ from diffphys.view.marks import Colour, Lines
 from diffphys.view.meshes import Mesh, shape_mesh
 from diffphys.view.poses import Poses
 from diffphys.view.sheets import Sheet, sheets
-from diffphys.view.wheels import wheels
+from diffphys.view.vehicles import wheels
 
 PALETTE = [
     (66, 124, 204),

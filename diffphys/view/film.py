@@ -16,6 +16,7 @@ from diffphys.view.cameras import Camera, chase_camera, looking
 from diffphys.view.drawing import Drawing, body_row, draw
 from diffphys.view.poses import POSE, Poses, check_complete, followed, standing
 from diffphys.view.resampling import resampled
+from diffphys.view.vehicles import behind
 
 FIELD_OF_VIEW = np.radians(40)
 """From the bottom of the picture to the top."""
@@ -141,7 +142,7 @@ def _behind(poses: Poses, row: int, time: np.ndarray) -> Camera:
     pose = {"it.position": poses.position[:, row], "it.orientation": poses.orientation[:, row]}
     heading = "travel" if is_ball(poses.params, row) else "auto"
     options: dict[str, Any] = {"yaw_only": True, "heading": heading, "smoothing": FOLLOW_SMOOTHING}
-    return chase_camera(Trajectory(time, pose), "it", **options)
+    return chase_camera(Trajectory(time, pose), "it", behind(poses.params, row), **options)
 
 
 def _at(camera: Camera, time: np.ndarray) -> Camera:

@@ -25,6 +25,7 @@ from diffphys.view.drawing import body_row, draw
 from diffphys.view.film import make_film
 from diffphys.view.poses import PLACES, Poses, standing
 from diffphys.view.stage import LOOPBACK, Stage, serving
+from diffphys.view.vehicles import behind
 
 FRAME = 1 / 30
 NOTCHES = 200
@@ -147,7 +148,7 @@ class Panel:
         self.yaw = cameras.steered(
             self.yaw, target - before.position[0, row] if tumbles else nose, FRAME
         )
-        offset = cameras.about_z(np.array([self.yaw])).apply(cameras.BEHIND)
+        offset = cameras.about_z(np.array([self.yaw])).apply(behind(now.params, row))
         return cameras.looking(np.zeros(1), target + offset, target)
 
 

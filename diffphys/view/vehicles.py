@@ -1,18 +1,30 @@
-"""Where the wheels of vehicles are in each frame."""
+"""Vehicles in a drawing: where their wheels are, and where to follow them from."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from diffphys.simulation.readouts import read
-from diffphys.simulation.state import State
+from diffphys.simulation.state import Params, State
 from diffphys.simulation.worlds import lifted, spread
 from diffphys.vehicle.setup import Entry
+from diffphys.view.cameras import BEHIND
 from diffphys.view.meshes import Mesh, shape_mesh
 from diffphys.view.poses import Poses
 
 WIDTH = 0.7
 """Over the radius."""
+ROAD_CAR = 3.2
+"""Its length over the wheels, in m."""
+
+
+def behind(params: Params, body: int) -> np.ndarray:
+    """Where a camera follows a body from. For a vehicle that goes with its size."""
+    names = [entry.name for entry in params._static.vehicles if entry.body == body]
+    if not names:
+        return np.array(BEHIND)
+    hubs, radius = (np.asarray(params[f"{names[0]}.{f}"]) for f in ("wheels", "wheel_radius"))
+    return np.multiply(BEHIND, (np.ptp(hubs, axis=0).max() + 2 * radius.max()) / ROAD_CAR)
 
 
 def wheels(
