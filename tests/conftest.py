@@ -3,6 +3,7 @@
 import os
 
 import jax
+import pytest
 
 jax.config.update("jax_num_cpu_devices", 2)  # so that large batches are shared out, on any machine
 if jax.__version_info__ < (0, 11):  # a quicker code generator, which later versions drop
@@ -15,3 +16,12 @@ if jax.__version_info__ < (0, 11):  # a quicker code generator, which later vers
 
 def pytest_runtest_setup(item):
     jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("optimised"))
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content):
+        (tmp_path / "input").write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / "input"
+
+    return write

@@ -1,5 +1,6 @@
 """What several commands do alike."""
 
+import inspect
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,7 +17,7 @@ MOST_ROWS = 5_000_000
 
 def read_recordings(scene: SceneFile, params: Params, paths: Iterable[Path]) -> list[Trajectory]:
     """As the scene's [data] table says. Its only dynamic body needs no naming."""
-    reading = scene.section("data", ["body", "columns", "controls", "body_frame"])
+    reading = scene.section("data", [*inspect.signature(read_trajectory).parameters][1:])
     dynamic = [body.name for body in params._static.bodies if body.motion == "dynamic"]
     if len(dynamic) == 1:
         reading.setdefault("body", dynamic[0])

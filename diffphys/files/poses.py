@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from diffphys.core.errors import DiffphysError
+from diffphys.core.named import split_name
 from diffphys.core.turns import as_rotation
 
 POSE_OF_RATE = {
@@ -13,6 +14,8 @@ POSE_OF_RATE = {
     "offset_rate": "offset",
     "angle_rate": "angle",
 }
+IN_SPACE = {"position", "orientation", "velocity", "angular_velocity", "force", "torque"}
+IN_SPACE |= {"positions", "velocities"}
 
 
 def unit_quaternions(name: str, rows: np.ndarray, lines: Sequence[int]) -> np.ndarray:
@@ -56,29 +59,10 @@ def noise_level(values: np.ndarray) -> float:
     return float(np.median(jolts) / (0.6745 * np.sqrt(20))) if len(jolts) else 0.0
 
 
-def contradiction(
-    name: str, time: np.ndarray, channels: Mapping[str, np.ndarray], turned: bool
-) -> str | None:
-    """What is wrong, if a velocity does not add up to the change of the pose that it belongs to."""
-    body, _, field = name.rpartition(".")
-    pose = f"{body}.{POSE_OF_RATE.get(field)}"
-    if pose not in channels:
-        return None
-    mismatch = size = 0.0
-    poses, rates = (channels[key].reshape(len(time), -1) for key in (pose, name))
-    for way, rate in zip(travelled(poses).T, rates.T, strict=False):
-        known = np.isfinite(way + rate)
-        if known.sum() < 10:
-            continue
-        way, rate, stride = way[known], rate[known], max(1, min(known.sum() // 10, 10))
-        summed = np.cumsum(np.append(0, np.diff(time[known]) * (rate[1:] + rate[:-1]) / 2))
-        measured, claimed = np.diff(way[::stride]), np.diff(summed[::stride])
-        mismatch += np.maximum(np.abs(measured - claimed) - 4 * noise_level(way) - 1e-4, 0).sum()
-        size += np.maximum(np.abs(measured), np.abs(claimed)).sum()
-    if mismatch <= 0.35 * size:
-        return None
-    advice = f'"{name}" contradicts the changes of "{pose}". Check its units and sign'
-    if field not in ("velocity", "angular_velocity"):
-        return advice + "."
-    frame = "take it out of body_frame" if turned else f'give body_frame=["{name}"]'
-    return f"{advice}, and if it is in the {'world' if turned else 'body'}'s frame, {frame}."
+def z_up(channels: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """From y up. The world and each body turn alike about x, so that y becomes z, and z minus y."""
+    turned = dict(channels)
+    for name, rows in channels.items():
+        if split_name(name)[0].rpartition(".")[2] in IN_SPACE and rows.shape[1:] in ((3,), (4,)):
+            turned[name] = np.column_stack([rows[:, :-2], -rows[:, -1], rows[:, -2]])
+    return turned

@@ -1,43 +1,45 @@
-"""Reading a measured trajectory from a CSV file."""
+"""Reading a measured trajectory from a file or from arrays."""
 
-import re
-import warnings
+import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from diffphys.core.errors import DiffphysError, DiffphysWarning, located, quoted, suggestion
-from diffphys.core.named import split_name
+from diffphys.core.errors import DiffphysError, located, quoted, suggestion, warn
+from diffphys.core.records import Choice, Numbers
 from diffphys.files import trajectory
+from diffphys.files.archive import foreign_arrays
+from diffphys.files.channels import assemble, component_count, may_be_single
 from diffphys.files.disk import PathLike
-from diffphys.files.poses import contradiction, rotated, unit_quaternions
-from diffphys.files.table import Table, assemble, component_count, may_be_single
-from diffphys.simulation.cloth.storage import is_of_vertices
+from diffphys.files.doubts import contradiction, doubt_of_scale, doubt_of_up
+from diffphys.files.poses import rotated, unit_quaternions, z_up
+from diffphys.files.reading import Reading
+from diffphys.files.table import Table
 from diffphys.simulation.trajectory import Trajectory
 
-USUAL_HEADERS = {
-    "position": ("x", "y", "z"),
-    "orientation": ("qw", "qx", "qy", "qz"),
-    "velocity": ("vx", "vy", "vz"),
-    "angular_velocity": ("wx", "wy", "wz"),
-}
-YAW, YAW_RATE, TILTS = "yaw", "yaw_rate", {"roll", "pitch"}
 Headers = Mapping[str, str | Sequence[str]]
 
 
 def read_trajectory(
-    path: PathLike,
+    source: PathLike | Mapping[str, Any] | np.ndarray,
     *,
     body: str | None = None,
     columns: Headers | None = None,
     controls: Headers | None = None,
     body_frame: Sequence[str] = (),
+    headers: str | Sequence[str] | None = None,
+    rate: float | None = None,
+    up: str | None = None,
+    scale: float | None = None,
+    track: str | None = None,
+    decimal: str | None = None,
 ) -> Trajectory:
-    """Read a CSV file in SI units, with a row of headers and a column `t` or `time`.
+    """Read a table of text, an NPZ file, a dict of arrays, or one array with a row for each time.
 
     Empty cells, and components that have no column, become NaN. A header such as
-    "ball.position[2]" names its own channel. A CSV or NPZ file from `write_trajectory` is read back
-    as it was written, and the other arguments do not apply to it.
+    "ball.position[2]" names its own channel. The result's `description` says what was understood.
+    A file from `write_trajectory` is read back as it was written, whatever the other arguments are.
 
     Args:
         body: the body that the headers x, y, z, qw, qx, qy, qz, vx, vy, vz, wx, wy and wz describe,
@@ -46,44 +48,86 @@ def read_trajectory(
         controls: the same for controls.
         body_frame: vectors that the file has in their body's frame. They are turned into the
             world's by the orientation in the file.
+        headers: names for all columns, in place of the file's own, as in "t x y z".
+        rate: frames a second, for a file with frame numbers or with no time.
+        up: the file's axis that points up, "z" or "y".
+        scale: metres for each unit of the lengths that have no unit, or are in pixels.
+        track: the object of a Motive or Vicon export that is `body`.
+        decimal: "." or ",", where the numbers do not tell.
     """
-    with located(path):
-        if str(path).lower().endswith(".npz"):
-            return trajectory.from_archive(path)
-        table = Table.read(path)
-        if trajectory.VERSION in table.headers:
-            trajectory.check_whole(table)
-            return trajectory.from_table(table)
-        named, steering = _single_headers(columns, "columns"), _single_headers(controls, "controls")
-        time_header = named.pop("time", None) or _time_header(table)
-        claimed = {time_header, *named.values(), *steering.values()}
-        free = [header for header in table.headers if header not in claimed]
-        found = _own_headers(free) | _body_headers(free, body)
-        channels, inputs = assemble(table, found | named), assemble(table, steering)
-        channels = _level_turns(table, free, body) | channels
+    label = source if isinstance(source, str | os.PathLike) else "arrays"
+    with located(label):
+        _check_options(rate=rate, scale=scale, up=up, decimal=decimal, body=body, track=track)
+        table = _table(source, headers, decimal)
+        if isinstance(table, Trajectory):
+            return table
+        reading, body_frame = Reading(table, scale), _names(body_frame)
+        named = _single_headers(table, columns, "columns")
+        time = reading.time(named.pop("time", None), rate)
+        inputs = assemble(reading.column, _single_headers(table, controls, "controls"))
+        channels = reading.channels(named, body, track)
+        if not channels and not inputs and not reading.free:
+            raise DiffphysError("has no column beside its time.")
         if not channels and not inputs:
             fix = "columns= to say what they hold" if body else "body= for x, y, z, or columns="
-            raise DiffphysError(f"none of the columns {quoted(free)} is known. Give {fix}.")
-
-        time = _time(table, time_header)
+            raise DiffphysError(
+                f"none of the columns {quoted([*reading.free])} is known. Give {fix}."
+            )
         for name, rows in channels.items():
             if name.endswith(".orientation"):
                 channels[name] = unit_quaternions(name, rows, table.lines)
-        for name in _names(body_frame):
+        for name in body_frame:
             _to_world(name, inputs if name in inputs else channels, channels)
+
+    if up == "y":
+        channels, inputs = z_up(channels), z_up(inputs)
     for name in channels:
-        if message := contradiction(name, time, channels, turned=name in body_frame):
-            warnings.warn(f"{path}: {message}", DiffphysWarning, stacklevel=2)
-    return Trajectory(time, channels, inputs)
+        for message in (
+            contradiction(name, time, channels, turned=name in body_frame),
+            scale is None and doubt_of_scale(name, time, channels[name]),
+            up is None and doubt_of_up(name, time, channels, table.layout.y_up),
+        ):
+            if message:
+                warn(f"{label}: {message}")
+    result = Trajectory(time, channels, inputs)
+    result.description = f"{label}: {reading.summary(time, ['y is up'] * (up == 'y'))}"
+    return result
 
 
-def _single_headers(given: Headers | None, what: str) -> dict[str, str]:
+def _check_options(**given: Any) -> None:
+    rules = {"up": Choice(("z", "y")), "decimal": Choice((".", ","))}
+    for name, value in given.items():
+        if value is not None and name in ("body", "track") and not isinstance(value, str):
+            raise DiffphysError(f"{name} is {value!r}, but must be a name.")
+        if value is not None and name not in ("body", "track"):
+            rules.get(name, Numbers(positive=True)).check(name, value)
+
+
+def _table(source: Any, headers: Any, decimal: str | None) -> Table | Trajectory:
+    """Or the trajectory, from a file that diffphys wrote."""
+    if isinstance(headers, str):
+        headers = [name.strip() for name in headers.split("," if "," in headers else None)]
+    headers = None if headers is None else _names(headers)
+    if not isinstance(source, str | os.PathLike):
+        return Table.of(source, headers)
+    if str(source).lower().endswith(".npz"):
+        arrays = foreign_arrays(source)
+        return trajectory.from_archive(source) if arrays is None else Table.of(arrays, headers)
+    table = Table.read(source, headers, decimal)
+    if trajectory.VERSION not in table.headers:
+        return table
+    trajectory.check_whole(table)
+    return trajectory.from_table(table)
+
+
+def _single_headers(table: Table, given: Headers | None, what: str) -> dict[str, str]:
     """One header for each number: a list of headers becomes "name[0]", "name[1]" and so on."""
     if given is not None and not isinstance(given, Mapping):
         raise DiffphysError(f"{what} is {given!r}, but must map names to headers.")
     single: dict[str, str] = {}
     for name, headers in (given or {}).items():
-        listed, size = _names(headers), component_count(name)
+        listed = [part for header in _names(headers) for part in table.components(header)]
+        size = component_count(name)
         if size not in (None, len(listed)) and not (len(listed) == 1 and may_be_single(name)):
             raise DiffphysError(
                 f'{what} gives "{name}" {len(listed)} headers, but it has {size} components. Name '
@@ -99,72 +143,6 @@ def _names(given: object) -> list[str]:
     if not isinstance(listed, list | tuple) or not all(isinstance(name, str) for name in listed):
         raise DiffphysError(f"expected a name or a list of names, but found {given!r}.")
     return list(listed)
-
-
-def _time_header(table: Table) -> str:
-    found = [header for header in table.headers if header.lower() in ("t", "time")]
-    if len(found) != 1:
-        raise DiffphysError(
-            f'needs one column "t" or "time" in seconds, but has {quoted(table.headers)}. Name it '
-            'with columns={"time": header}.'
-        )
-    return found[0]
-
-
-def _own_headers(headers: list[str]) -> dict[str, str]:
-    """The headers that are names of channels."""
-    bases = {header: split_name(header)[0] for header in headers if "." in header}
-    return {h: h for h, base in bases.items() if component_count(base) or is_of_vertices(base)}
-
-
-def _body_headers(headers: list[str], body: str | None) -> dict[str, str]:
-    if body is None:
-        return {}
-    names = {
-        header: f"{body}.{field}[{i}]"
-        for field, usual in USUAL_HEADERS.items()
-        for i, header in enumerate(usual)
-    }
-    found: dict[str, str] = {}
-    for header in headers:
-        bare = re.split(r"\s*[(\[/]", header.lower())[0]
-        if bare in names and bare != header.lower():
-            raise DiffphysError(
-                f'the header "{header}" seems to have a unit, and units are not converted. If it '
-                f'is SI, rename it "{bare}", or give columns={{"{names[bare]}": "{header}"}}.'
-            )
-        if bare in names and found.setdefault(names[bare], header) != header:
-            raise DiffphysError(f'has both "{found[names[bare]]}" and "{header}". Rename one.')
-    return found
-
-
-def _level_turns(table: Table, headers: list[str], body: str | None) -> dict[str, np.ndarray]:
-    """Of a body that turns about z alone."""
-    given = {header.lower(): header for header in headers}
-    if body is None or YAW not in given or TILTS & given.keys():
-        return {}
-    yaw = table.column(given[YAW])
-    if np.nanmax(abs(np.diff(np.unwrap(yaw[np.isfinite(yaw)]))), initial=0) > 1:
-        raise DiffphysError(f'"{given[YAW]}" turns by over 1 rad in a row. It must be in radians.')
-    turns = {f"{body}.orientation": np.c_[np.cos(yaw / 2), 0 * yaw, 0 * yaw, np.sin(yaw / 2)]}
-    if YAW_RATE in given:
-        turns[f"{body}.angular_velocity"] = table.column(given[YAW_RATE])[:, None] * (
-            np.nan,
-            np.nan,
-            1,
-        )
-    return turns
-
-
-def _time(table: Table, header: str) -> np.ndarray:
-    time = table.column(header)
-    wrong = np.flatnonzero(~(np.diff(time, prepend=-np.inf) > 0))
-    if len(wrong):
-        raise DiffphysError(
-            f'line {table.lines[wrong[0]]}: "{header}" is {time[wrong[0]]:g}, but every row needs '
-            "a time that is later than the one before."
-        )
-    return time
 
 
 def _to_world(name: str, holder: dict[str, np.ndarray], channels: dict[str, np.ndarray]) -> None:

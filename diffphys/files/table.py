@@ -1,125 +1,129 @@
-"""CSV files of numbers under a row of headers, and the channels that their columns make up."""
+"""Numbers under headers, from a text file or from arrays."""
 
-import csv
-import io
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from diffphys.core.errors import DiffphysError, suggestion
-from diffphys.core.named import split_name
+from diffphys.files.cells import SEPARATORS, Row, decimal_mark, split_rows
 from diffphys.files.disk import PathLike, read_text
-from diffphys.simulation.cloth.storage import is_of_vertices
-from diffphys.simulation.joints.structure import EFFORTS, POSITIONS, RATES
-from diffphys.simulation.topology import MOTION_FIELDS
-
-COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
-"""A spreadsheet's error, such as #DIV/0!, is a bad cell and no comment."""
-LONGEST = 1000
-"""The highest index of a channel that has fewer columns than that."""
+from diffphys.files.layouts import Layout, lay_out
+from diffphys.files.units import split_unit
 
 
 @dataclass(frozen=True)
 class Table:
-    headers: list[str]
-    lines: list[int]
-    """The line of the file on which each row stands."""
-    rows: list[list[str]]
+    layout: Layout
+    decimal: str = "."
 
     @staticmethod
-    def read(path: PathLike) -> "Table":
-        reader = csv.reader(io.StringIO(read_text(path), newline=""), skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-        except csv.Error as error:
-            raise DiffphysError(f"line {reader.line_num} is not valid CSV: {error}.") from None
-        rows = [(line, row) for line, row in rows if not COMMENT.match(row[0])]
-        if len(rows) < 2:
-            raise DiffphysError("has no data. It needs a row of headers, and then rows of numbers.")
-        (first, headers), *body = rows
-        if len(headers) == 1:
-            raise DiffphysError(
-                f'line {first} is "{headers[0][:60]}", but must be headers separated by commas.'
-            )
-        for line, row in body:
-            if len(row) != len(headers):
+    def read(
+        path: PathLike, headers: Sequence[str] | None = None, decimal: str | None = None
+    ) -> "Table":
+        rows, separator = split_rows(read_text(path))
+        layout = lay_out(rows, headers)
+        names = [header.removeprefix("'") for header in layout.headers]
+        while names and not names[-1]:
+            names.pop()
+        if not layout.body:
+            raise DiffphysError("has no data under its headers.")
+        for line, cells in layout.body:
+            if len(cells) < len(names) or any(cells[len(names) :]):
                 raise DiffphysError(
-                    f"line {line} has {len(row)} cells, but there are {len(headers)} headers."
-                    + (" The file may be cut off." if line == body[-1][0] else "")
+                    f"line {line} has {len(cells)} cells, but there are {len(names)} headers."
+                    + (" The file may be cut off." if line == layout.body[-1].line else "")
                 )
-        headers = [header.strip().removeprefix("'") for header in headers]
-        return Table(headers, [line for line, _ in body], [row for _, row in body])
+        decimal = decimal or decimal_mark(layout.body)
+        kind = f"{layout.kind} separated by {SEPARATORS[separator]}"
+        kind += ", with decimal commas" if decimal == "," else ""
+        return Table(layout._replace(headers=names, kind=kind), decimal)
+
+    @staticmethod
+    def of(arrays: Any, headers: Sequence[str] | None) -> "Table":
+        """The columns of a named array with several get the headers "name[0]" and so on."""
+        columns = {}
+        for name, given in _by_name(arrays).items():
+            array = np.asarray(given)
+            if array.ndim and array.dtype.kind in "biuf":
+                for index in np.ndindex(array.shape[1:]):
+                    suffix = "".join(f"[{i}]" for i in index) * (array[0:1].size > 1)
+                    columns[f"{name}{suffix}"] = array[:, *index]
+        lengths = sorted({len(column) for column in columns.values()})
+        if len(lengths) != 1 or 0 in lengths:
+            raise DiffphysError(f"need numbers in rows, as many for each, but have {lengths} rows.")
+        if len(headers or columns) != len(columns) or (headers is None and "[0]" in columns):
+            raise DiffphysError(
+                f'need a name for each of {len(columns)} columns, as in headers="t z".'
+            )
+        cells = np.stack([*columns.values()], 1, dtype=float).astype(str).tolist()
+        rows = [Row(*row) for row in enumerate(cells)]
+        return Table(Layout(list(headers or columns), rows, "arrays"))
+
+    @property
+    def headers(self) -> list[str]:
+        return self.layout.headers
+
+    @cached_property
+    def lines(self) -> list[int]:
+        """The line of the file on which each row stands."""
+        return [row.line for row in self.layout.body]
+
+    def find(self, name: str) -> str:
+        """The header that is this name, if need be in another case or with a unit."""
+        places = self._places.get(name) or self._places.get(f" {split_unit(name)[0]}")
+        if not places:
+            raise DiffphysError(f'has no column "{name}". {suggestion(name, self.headers)}')
+        if len(places) > 1:
+            raise DiffphysError(f'has two columns "{name}". Rename one.')
+        return self.headers[places[0]]
+
+    def components(self, name: str) -> list[str]:
+        """The headers of an array with several columns, or else this one."""
+        several = [header for header in self.headers if header.startswith(f"{name}[")]
+        return several if name not in self.headers and f"{name}[0]" in several else [name]
+
+    def column(self, name: str) -> np.ndarray:
+        """The numbers under a header as they stand, with NaN for empty cells."""
+        header = self.find(name)
+        (index,) = self._places[header]
+        return np.array(
+            [self._number(cells[index], line, header) for line, cells in self.layout.body]
+        )
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
+        """By header, and by its bare name after a space, with which no header starts."""
         places: dict[str, list[int]] = {}
         for index, header in enumerate(self.headers):
-            places.setdefault(header, []).append(index)
+            for key in (header, f" {split_unit(header)[0]}"):
+                places.setdefault(key, []).append(index)
         return places
 
-    def column(self, header: str) -> np.ndarray:
-        """The numbers under a header, with NaN for empty cells."""
-        if header not in self._places:
-            raise DiffphysError(f'has no column "{header}". {suggestion(header, self.headers)}')
-        if len(self._places[header]) > 1:
-            raise DiffphysError(f'has two columns "{header}". Rename one.')
-        (index,) = self._places[header]
-        cells = zip(self.lines, self.rows, strict=True)
-        return np.array([_number(row[index].strip(), line, header) for line, row in cells])
+    def _number(self, cell: str, line: int, header: str) -> float:
+        grouping = "." if self.decimal == "," else ","
+        plain = re.sub(rf"(?<=\d)[{grouping}](?=\d{{3}}\b)", "", cell) if grouping in cell else cell
+        plain = "bad" if grouping in plain or "_" in plain else plain.replace(",", ".")
+        try:
+            number = float(plain.replace("\u2212", "-") or "nan")
+        except ValueError:
+            number = math.inf
+        if math.isinf(number):
+            raise DiffphysError(
+                f'line {line}: "{header}" is "{cell}", but must be a finite number, or empty.'
+            )
+        return number
 
 
-def _number(cell: str, line: int, header: str) -> float:
-    try:
-        number = float(cell or "nan")
-    except ValueError:
-        number = math.inf
-    if math.isinf(number):
+def _by_name(arrays: Any) -> dict[Any, Any]:
+    if hasattr(arrays, "keys"):
+        return dict(arrays)
+    if not hasattr(arrays, "dtype") or not (arrays.dtype.names or arrays.ndim == 2):
         raise DiffphysError(
-            f'line {line}: "{header}" is "{cell}", but must be a finite number, or empty.'
+            "expected the path of one file, a dict of arrays, or an array with rows and columns."
         )
-    return number
-
-
-def assemble(
-    table: Table, headers: Mapping[str, str], markers: bool = True
-) -> dict[str, np.ndarray]:
-    """Join the columns of single numbers into whole channels.
-
-    With `markers`, each vertex of a cloth is a channel, as a file does not say how many it has.
-    """
-    parts: dict[str, dict[tuple[int, ...], np.ndarray]] = {}
-    for name, header in headers.items():
-        base, index = split_name(name)
-        if markers and is_of_vertices(base) and index:
-            base, index = f"{base}[{index[0]}]", index[1:]
-        parts.setdefault(base, {})[index] = table.column(header)
-    channels = {}
-    for name, numbers in parts.items():
-        size = None if () in numbers and may_be_single(name) else component_count(name)
-        longest = max(len(numbers), LONGEST)
-        extents = tuple(min(max(axis) + 1, longest) for axis in zip(*numbers, strict=False))
-        shape = (size,) if size else extents
-        channels[name] = np.full((len(table.rows), *shape), np.nan)
-        for index, values in numbers.items():
-            if len(index) != len(shape) or not all(
-                0 <= i < n for i, n in zip(index, shape, strict=True)
-            ):
-                raise DiffphysError(f'"{name}" has no component {list(index)}.')
-            np.moveaxis(channels[name], 0, -1)[index] = values
-    return channels
-
-
-def component_count(name: str) -> int | None:
-    """The number of components of a channel, if its name tells."""
-    base, index = split_name(name)
-    vector = may_be_single(name) or (is_of_vertices(base) and len(index) == 1)
-    return 3 if vector else MOTION_FIELDS.get(name.rpartition(".")[2])
-
-
-def may_be_single(name: str) -> bool:
-    """Whether this is a vector that is one number for a joint with one axis."""
-    return name.rpartition(".")[2] in (*EFFORTS, *POSITIONS, *RATES)
+    return {name: arrays[name] for name in arrays.dtype.names or ()} or {"": arrays}

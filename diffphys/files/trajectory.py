@@ -11,8 +11,9 @@ import numpy as np
 from diffphys.core.errors import DiffphysError
 from diffphys.core.named import split_name
 from diffphys.files.archive import read_archive, write_archive
+from diffphys.files.channels import assemble
 from diffphys.files.disk import PathLike, check_format, write_file
-from diffphys.files.table import Table, assemble
+from diffphys.files.table import Table
 from diffphys.simulation.cloth.storage import is_of_vertices
 from diffphys.simulation.trajectory import Trajectory
 
@@ -62,9 +63,13 @@ def check_whole(table: Table) -> None:
 def from_table(table: Table) -> Trajectory:
     own = [header for header in table.headers if header not in ("", "t", VERSION, ROWS_LEFT, WORLD)]
     names = {h: h for h in own if not h.endswith(CONTROL)}
-    channels = assemble(table, names, markers=not _has_every_vertex(names))
-    controls = assemble(table, {h.removesuffix(CONTROL): h for h in own if h.endswith(CONTROL)})
-    shape: tuple[int, ...] = (len(table.rows),)
+
+    def column(_: str, header: str) -> np.ndarray:
+        return table.column(header)
+
+    channels = assemble(column, names, markers=not _has_every_vertex(names))
+    controls = assemble(column, {h.removesuffix(CONTROL): h for h in own if h.endswith(CONTROL)})
+    shape: tuple[int, ...] = (len(table.lines),)
     if WORLD in table.headers:
         world = table.column(WORLD)
         shape = (len(np.unique(world)), len(world) // len(np.unique(world)))

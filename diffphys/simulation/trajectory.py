@@ -25,6 +25,8 @@ class Trajectory:
     time: Any
     channels: dict[str, Any]
     controls: dict[str, Any]
+    description: str = ""
+    """What `read_trajectory` understood of its source."""
 
     def __init__(
         self, time: Any, channels: Mapping[str, Any], controls: Mapping[str, Any] | None = None
