@@ -20,9 +20,11 @@ from diffphys.files.recording import read_trajectory
 from diffphys.files.scene import load
 from diffphys.files.state import read_state, write_state
 from diffphys.files.trajectory import write_trajectory
-from diffphys.fitting.fit import FitResult, fit
+from diffphys.fitting.fit import fit
 from diffphys.fitting.free import Free
 from diffphys.fitting.predict import predict
+from diffphys.fitting.result import FitResult
+from diffphys.fitting.sensors import Marker
 from diffphys.geometry.compound import Compound
 from diffphys.geometry.meshes import ConvexHull, Heightfield, Mesh
 from diffphys.geometry.shapes import Box, Capsule, Cylinder, Sphere
@@ -60,6 +62,7 @@ __all__ = [
     "Heightfield",
     "Hinge",
     "Hit",
+    "Marker",
     "Mesh",
     "Pair",
     "Params",

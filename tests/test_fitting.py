@@ -5,7 +5,7 @@ import optax
 import pytest
 from linkages import chain, double_pendulum
 from numpy.testing import assert_allclose
-from reference import G, bouncing_height, damped_oscillation, sliding_distance
+from reference import G, bouncing_height, damped_oscillation, quaternion, rotation, sliding_distance
 from scenes import WEIGHTLESS, ball, cube, oscillator
 
 import diffphys as dp
@@ -63,9 +63,9 @@ def test_any_optimiser_descends_from_the_guess_on_a_log_scale(optimizer, iterati
 
 def test_value_stays_within_its_bounds_and_diverging_candidates_are_dropped():
     free = {"spring.stiffness": dp.Free(45, 1e9, log=True)}
-    result = dp.fit(
-        *oscillator(), swing(np.linspace(0, 1, 50) ** 1.3, 0.1, 0.0), free, iterations=20
-    )
+    with pytest.warns(dp.DiffphysWarning, match='On a bound: "spring.stiffness"'):
+        result = dp.fit(*oscillator(), swing(np.linspace(0, 1, 50) ** 1.3, 0.1, 0.0), free)
+    assert result.dropped > 0
     assert result.values["spring.stiffness"] == pytest.approx(45, rel=1e-5)
 
 
@@ -117,3 +117,64 @@ def test_predict_holds_each_control_until_the_next_sample():
     assert_allclose(model.time, time)
     assert_allclose(model["puck.velocity[0]"], expected, atol=3 / 240 / 4)
     assert model["puck.velocity[0]"][-1] == pytest.approx(expected[-1], abs=1e-5)
+
+
+def test_three_markers_tell_the_pose_and_the_spin_of_a_thrown_body():
+    time, offsets = np.arange(40) / 60, 0.1 * np.eye(3)
+    turns = rotation(quaternion(np.outer(time, [0, 3, 4]))) * rotation(quaternion([1, 0, 0]))
+    centre = np.outer(time, [1, 0, 2]) - np.outer(time**2 / 2, [0, 0, 3.7])
+    data = dp.Trajectory(
+        time, {n: centre + turns.apply(o) for n, o in zip("abc", offsets, strict=True)}
+    )
+    sensors = {n: dp.Marker("rock", o) for n, o in zip("abc", offsets, strict=True)}
+    scene = dp.build(dp.Body("rock", dp.Sphere(0.1), mass=1.0))
+    result = dp.fit(*scene, data, {"gravity[2]": (-20, 0)}, sensors=sensors)
+    assert result.values["gravity[2]"] == pytest.approx(-3.7, rel=1e-3)
+    assert_allclose(result.states[0]["rock.angular_velocity"], [0, 3, 4], atol=0.01)
+    model = dp.predict(result.states[0], result.params, data, sensors=sensors)
+    assert_allclose(model["b"], data["b"], atol=1e-4)
+
+
+def test_a_function_of_the_state_with_a_start_for_each_recording():
+    def tension(state, params):
+        return dp.read(state, params, "spring.tension")
+
+    time, recordings = np.arange(100) / 50, []
+    for start in (0.1, 0.04):
+        force = 40 * damped_oscillation(time, start, 0.0, 0.5, 40.0, 0.0)
+        recordings.append(dp.Trajectory(time, {"gauge": force}))
+    free = {"spring.stiffness": (1, 200), "bob.position[0]": dp.Free(1, 1.3, each=True)}
+    state, params = oscillator(60, 0.0)
+    state = state.replace({"bob.position[0]": 1.06})
+    result = dp.fit(state, params, recordings, free, sensors={"gauge": tension})
+    assert result.values["spring.stiffness"] == pytest.approx(40, rel=1e-3)
+    assert_allclose(result.values["bob.position[0]"], [1.1, 1.04], atol=1e-3)
+
+
+def test_robust_losses_and_weights_keep_bad_data_from_ruling():
+    time, free = np.arange(100) / 50, {"spring.damping": (0, 5)}
+    data = swing(time, 0.1, 0.0, noise=1e-4)
+    data["bob.position[0]"][20::9] += 0.1
+    found = {
+        loss: dp.fit(*oscillator(), data, free, loss=loss).values["spring.damping"]
+        for loss in ("squares", "huber", "cauchy")
+    }
+    misses = [abs(value / 0.4 - 1) for value in found.values()]
+    assert misses == sorted(misses, reverse=True) and misses[1] < 0.01
+
+    good = swing(time, 0.1, 0.0)
+    slow = np.gradient(damped_oscillation(time, 0.1, 0.0, 0.5, 40.0, 0.5), time, edge_order=2)
+    both = dp.Trajectory(time, good.channels | {"bob.velocity[0]": slow})
+    for name, damping in [("bob.position", 0.4), ("bob.velocity", 0.5)]:
+        result = dp.fit(*oscillator(), both, free, weights={name: 1000})
+        assert result.values["spring.damping"] == pytest.approx(damping, rel=0.03)
+
+
+def test_windows_fit_a_long_chaotic_run():
+    time = np.arange(1201) / 120
+    angles = double_pendulum(time, start=(2.0, 1.0, 0.0, 0.0), tip_mass=2.0)
+    noisy = np.random.default_rng(0).normal(angles, 1e-3)
+    data = dp.Trajectory(time, {f"arm{i}_joint.angle": rows for i, rows in enumerate(noisy)})
+    result = dp.fit(*dp.build(chain("arm", 2)), data, {"arm1.mass": (0.3, 5)}, window=0.25)
+    assert result.values["arm1.mass"] == pytest.approx(2, rel=0.01)
+    assert_allclose(result.predictions[0]["arm0_joint.angle"], angles[0], atol=0.02)

@@ -1,9 +1,11 @@
 """`diffphys fit`."""
 
+import glob
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from diffphys.cli.inputs import read_recordings
 from diffphys.core.errors import DiffphysError, located
@@ -11,42 +13,77 @@ from diffphys.files.disk import make_folder
 from diffphys.files.scene import SceneFile, make_record
 from diffphys.fitting.fit import fit
 from diffphys.fitting.free import Free, Space
-from diffphys.fitting.report import FILES, rounded, write_report
+from diffphys.fitting.report import FILES, write_report
+from diffphys.fitting.sensors import Marker
 from diffphys.simulation.devices import use_all_cores
-from diffphys.view.plots import UNITS
 
-FIT_KEYS = ["free", "observe", "starts", "iterations", "seed"]
+FIT_KEYS = [
+    "free",
+    "observe",
+    "sensors",
+    "weights",
+    "loss",
+    "window",
+    "starts",
+    "iterations",
+    "seed",
+]
+CHECKPOINT, INTERRUPTED = "checkpoint.npz", 130
 
 
 def fit_command(
     scene: Annotated[Path, Argument(help="A TOML scene with a [fit.free] table.")],
-    data: Annotated[list[Path], Argument(help="One or more recordings, as CSV or NPZ.")],
-    out: Annotated[Path, Option(help="The folder for result.json, scene.toml and fit.png.")],
+    data: Annotated[list[Path], Argument(help="One or more recordings.")],
+    out: Annotated[Path, Option(help="The folder for the result and its report.")],
+    held_out: Annotated[
+        list[str] | None,
+        Option(
+            help="A recording, or a quoted pattern, that only tests the result. Repeat for more."
+        ),
+    ] = None,
     quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
 ) -> None:
-    """Fit the free values of a scene to recordings."""
+    """Fit the free values of a scene to recordings. The same command resumes a stopped fit."""
     use_all_cores()
     if scene.resolve() in [(out / name).resolve() for name in FILES]:
         raise DiffphysError(f"The result would overwrite {scene}. Choose another --out.")
     file = SceneFile.read(scene)
     state, params = file.build()
     options = file.section("fit", FIT_KEYS)
+    options.update(checkpoint=out / CHECKPOINT, progress=not quiet)
     with located(scene):
-        free = _free(options.pop("free", None))
-        fitted = Space(state, params, free).targets
+        free, sensors = _free(options.pop("free", None)), _markers(options.pop("sensors", {}))
+        targets = Space(state, params, free).targets
 
-    recordings = read_recordings(file, params, data)
+    tests = [path for pattern in held_out or () for path in _matching(pattern)]
+    apart = {path.resolve() for path in tests}
+    data = [path for path in data if path.resolve() not in apart]
+    fitted, others = (read_recordings(file, params, paths) for paths in (data, tests))
+    if not quiet and fitted and fitted[0].description:
+        print(fitted[0].description, file=sys.stderr)
     make_folder(out)
     with located(scene):
-        result = fit(state, params, recordings, free, progress=not quiet, **options)
+        result = fit(state, params, fitted, free, held_out=others, sensors=sensors, **options)
 
-    for key, value in result.values.items():
-        print(f"{key} = {rounded(value)}")
-    for name, error in result.errors.items():
-        unit = (UNITS | {"orientation": "rad"}).get(name.rpartition(".")[2], "")
-        print(f"mean error of {name}: {error:.3g} {unit}".rstrip())
-    write_report(out, result, file, fitted, list(zip(data, recordings, strict=True)))
-    print(f"Wrote {', '.join(FILES)} to {out}")
+    print(result, end="\n\n")
+    named = ([*zip(*pair, strict=True)] for pair in ((data, fitted), (tests, others)))
+    write_report(out, result, file, targets, *named)
+    print(f"Wrote {', '.join(name for name in FILES if (out / name).exists())} to {out}")
+    if not result.finished:
+        raise Exit(INTERRUPTED)
+
+
+def _matching(pattern: str) -> list[Path]:
+    found = [] if Path(pattern).exists() else sorted(glob.glob(pattern))  # noqa: PTH207
+    return [Path(path) for path in found or [pattern]]
+
+
+def _markers(table: Any) -> dict[str, Marker]:
+    if not isinstance(table, dict) or not all(isinstance(own, dict) for own in table.values()):
+        raise DiffphysError(
+            '[fit.sensors] needs lines like tip = { body = "arm", offset = [0, 0, 1] }.'
+        )
+    return {name: make_record(Marker, own) for name, own in table.items()}
 
 
 def _free(table: Any) -> dict[str, Any]:

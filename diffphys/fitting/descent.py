@@ -1,7 +1,6 @@
-"""Gradient descent on the free values and on the unknown parts of the starts."""
+"""Descent by an optax optimiser, on gradients through the simulation."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from diffphys.core import guarded
-from diffphys.core.errors import DiffphysError
-from diffphys.fitting.objective import Comparison, Data, Objective
+from diffphys.fitting.journal import Journal
+from diffphys.fitting.objective import Candidate, Objective
 from diffphys.fitting.search import Valley
 
 LEARNING_RATE = 0.2
@@ -19,71 +18,68 @@ STALLED = 5
 FEWEST_TO_CLIP = 8
 """With fewer recordings than this, there is no telling which gradient is the odd one."""
 
-Moves = tuple[Array, dict[str, Array]]
+Moves = tuple[Array, Array]
 """What the optimiser sees: how far the free values and the starts have moved, each in units of its
 own uncertainty."""
 
 
-class Bottom(NamedTuple):
-    point: Array
-    shifts: dict[str, Array]
-    """The corrections to the starts."""
-    comparison: Comparison
-    losses: list[float]
-
-
 def descend(
-    objective: Objective,
-    valley: Valley,
-    optimizer: Any,
-    iterations: int,
-    report: Callable[[float, float], None],
-) -> Bottom:
-    """Returns the best that was visited. `report` is given the fraction done and the best loss."""
+    objective: Objective, valley: Valley, optimizer: Any, iterations: int, journal: Journal
+) -> None:
+    """Leaves the best that was visited in the journal."""
     import optax  # slow to import
 
     if optimizer is None:
-        optimizer = optax.adam(
-            optax.cosine_decay_schedule(LEARNING_RATE, iterations + 1), 0.8, 0.95
-        )
-    optimizer = optax.with_extra_args_support(optimizer)
-    low, high = -valley.point / valley.width, (1 - valley.point) / valley.width
+        rate = optax.cosine_decay_schedule(LEARNING_RATE, iterations + 1)
+        optimizer = optax.adam(rate, 0.8, 0.95)
+    optimizer, pieces = optax.with_extra_args_support(optimizer), objective.fitted
+    low = -valley.point / valley.width, objective.starts.low[pieces]
+    high = (1 - valley.point) / valley.width, objective.starts.high[pieces]
 
-    def place(moves: Moves) -> Moves:
-        return valley.point + valley.width * moves[0], jax.tree.map(
-            jnp.multiply, moves[1], objective.doubts
-        )
-
-    def loss(moves: Moves, data: Data) -> tuple[Array, Comparison]:
-        shared = jnp.tile(guarded.clamp(moves[0], low, high), (len(data.progress), 1))
-        found = objective.compare(data, *place(_tamed((shared, moves[1]))))
-        return found.losses.sum() + jnp.where(found.diverged.any(), jnp.inf, 0.0), found
+    def loss(moves: Moves) -> tuple[Array, Array]:
+        """With the priors, and without."""
+        shared, shifts = guarded.clamp(moves[0], low[0], high[0]), moves[1]
+        each, tamed = _tamed((jnp.tile(shared, (len(pieces), 1)), shifts))
+        plain = objective.compare(pieces, valley.point + valley.width * each, tamed).losses.sum()
+        of_values, of_shifts = objective.priors(valley.point + valley.width * shared, shifts)
+        return plain + objective.variance(plain) * (of_values + of_shifts.sum()), plain
 
     @jax.jit
-    def iterate(moves: Moves, memory: Any, data: Data) -> tuple[Array, Comparison, Moves, Any]:
-        (value, found), gradient = jax.value_and_grad(loss, has_aux=True)(moves, data)
-        extra = {"value": value, "grad": gradient, "value_fn": lambda m: loss(m, data)[0]}
+    def iterate(moves: Moves, memory: Any) -> tuple[tuple[Array, Array], Moves, Any]:
+        values, gradient = jax.value_and_grad(loss, has_aux=True)(moves)
+        extra = {"value": values[0], "grad": gradient, "value_fn": lambda m: loss(m)[0]}
         updates, memory = optimizer.update(gradient, memory, moves, **extra)
-        shared, starts = optax.apply_updates(moves, updates)
-        return value, found, (jnp.clip(shared, low, high), starts), memory
+        return (
+            values,
+            jax.tree.map(jnp.clip, optax.apply_updates(moves, updates), low, high),
+            memory,
+        )
 
-    moves: Moves = jax.tree.map(lambda x: jnp.zeros(x.shape), (valley.point, objective.doubts))
-    memory = jax.tree.map(lambda leaf: jnp.array(np.asarray(leaf)), optimizer.init(moves))
-    best, least, losses = None, np.inf, []
-    for number in range(iterations + 1):
-        value, found, following, memory = iterate(moves, memory, objective.data)
-        losses.append(float(value))
-        if losses[-1] < least:
-            best, least = (moves, found), losses[-1]
+    moves = jax.tree.map(lambda bound: jnp.zeros(bound.shape), low)
+    leaves, structure = jax.tree.flatten((moves, optimizer.init(moves)))
+    kept = journal.memory["descent"] or objective.unshifted(valley.point)._asdict() | {
+        "least": np.inf,
+        "losses": [],
+    }
+    leaves = [jnp.asarray(np.asarray(kept.get(str(i), leaf))) for i, leaf in enumerate(leaves)]
+    moves, memory = jax.tree.unflatten(structure, leaves)
+    best, least, losses = Candidate(kept["point"], kept["shifts"]), kept["least"], [*kept["losses"]]
+    journal.best = best if np.isfinite(least) else journal.best
+    while len(losses) <= iterations and not _stalled(losses):
+        (value, plain), following, memory = iterate(moves, memory)
+        losses.append(float(plain))
+        if value < least:
+            shifts = np.pad(np.asarray(moves[1], float), ((0, len(objective.held_out)), (0, 0)))
+            point = np.clip(valley.point + valley.width * np.asarray(moves[0]), 0, 1)
+            best, least = Candidate(point, shifts), float(value)
         moves = following
-        if losses[-STALLED:].count(losses[-1]) == STALLED:
-            report(1.0, least)
-            break
-        report((number + 1) / (iterations + 1), least)
-    if best is None:
-        raise DiffphysError("The simulation diverged. Start from other values, or raise substeps.")
-    point, shifts = place(best[0])
-    return Bottom(jnp.clip(point, 0, 1), shifts, best[1], losses)
+        kept = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves((moves, memory)))}
+        kept |= best._asdict() | {"least": least, "losses": losses}
+        journal.note("descent", kept, best, least, len(losses) / (iterations + 1))
+
+
+def _stalled(losses: list[float]) -> bool:
+    return len(losses) >= STALLED and len(set(losses[-STALLED:])) == 1
 
 
 @jax.custom_vjp

@@ -1,44 +1,33 @@
 """Fitting the values of a scene to recordings."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import numpy as np
 
 from diffphys.core.errors import DiffphysError
-from diffphys.core.records import Count
+from diffphys.core.records import Choice, Count, Numbers
+from diffphys.files.disk import PathLike
+from diffphys.fitting.conclusion import conclude
 from diffphys.fitting.descent import descend
 from diffphys.fitting.free import Free, Space
-from diffphys.fitting.objective import Objective
+from diffphys.fitting.journal import Journal
+from diffphys.fitting.losses import POWERS
+from diffphys.fitting.marquardt import marquardt
+from diffphys.fitting.objective import Candidate, Objective
+from diffphys.fitting.observations import Observations, cut
 from diffphys.fitting.predict import check_one_world
 from diffphys.fitting.progress import stage
-from diffphys.fitting.search import search
-from diffphys.simulation.cloth.substeps import warn_if_unresolved
-from diffphys.simulation.contact.overflow import warn_if_overflowed
+from diffphys.fitting.result import FitResult
+from diffphys.fitting.search import Valley, search
+from diffphys.fitting.sensors import Sensor, check_sensors
 from diffphys.simulation.reset import reset
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.trajectory import Trajectory
 
-
-@dataclass(frozen=True)
-class FitResult:
-    """What `fit` found."""
-
-    values: dict[str, Any]
-    """The fitted number, or list of numbers, for each key of `free`."""
-    errors: dict[str, float]
-    """For each observed channel, the model's mean distance from the data, in its own unit."""
-    loss: float
-    params: Params = field(repr=False)
-    """The scene's params, with the fitted values."""
-    states: list[State] = field(repr=False)
-    """The start of each recording."""
-    predictions: list[Trajectory] = field(repr=False)
-    """The model's values of the observed channels, at the times of each recording."""
-    losses: list[float] = field(repr=False)
-    """The loss at each iteration of the descent."""
+FEW = 32
+"""The most free numbers for which a search and Levenberg-Marquardt are the default."""
+MARQUARDT_ITERATIONS, OPTAX_ITERATIONS = 50, 200
 
 
 def fit(
@@ -47,77 +36,107 @@ def fit(
     recordings: Trajectory | Iterable[Trajectory],
     free: Mapping[str, tuple[float, float] | Free],
     *,
+    held_out: Trajectory | Iterable[Trajectory] = (),
     observe: Sequence[str] | None = None,
+    sensors: Mapping[str, Sensor] | None = None,
+    weights: Mapping[str, float] | None = None,
+    loss: str = "huber",
+    window: float | None = None,
     starts: int | None = None,
     optimizer: Any = None,
-    iterations: int = 200,
+    iterations: int | None = None,
     seed: int = 0,
+    checkpoint: PathLike | None = None,
     progress: bool = True,
 ) -> FitResult:
-    """Find the values within bounds that best explain all recordings.
+    """Find the values within bounds that best explain all recordings, and how far to trust them.
 
     Each recording starts from its own first row. Velocities that were not measured are estimated
-    along with the values, and what a recording does not tell of comes from `state`.
+    along with the values, and what a recording does not tell of comes from `state`. Ctrl-C returns
+    the best result so far.
 
     Args:
         free: bounds by name, as `(low, high)` or `Free`.
+        held_out: recordings that only test the result. Their starts are fitted, and nothing else.
         observe: the channels to compare. By default, all.
+        sensors: channels that the scene has no name for: a `Marker`, or `function(state, params)`.
+        weights: factors on the channels' losses.
+        loss: "huber", "squares" or "cauchy".
+        window: cut the recordings into pieces of about so many seconds, each with its own start.
         starts: the candidates in each round of the search: by default 256, or down to 64 for many
             recordings. With 1 there is no search, and the descent starts from `params`.
-        optimizer: any optax optimiser. By default, Adam with a rate that falls to zero.
-        iterations: the steps of the descent.
+        optimizer: any optax optimiser. By default, Levenberg-Marquardt for up to 32 free numbers,
+            and for more Adam, without a search.
+        iterations: the most steps of the descent: by default 50, or 200 of an optax optimiser.
         seed: of the search. The same seed gives the same result.
+        checkpoint: a file from which the same call resumes if it is killed. The end removes it.
         progress: whether to show progress on standard error.
     """
     check_one_world(state, params)
-    several = isinstance(recordings, Iterable) and not isinstance(recordings, Trajectory | str)
-    listed: list[Any] = list(recordings) if several else [recordings]
+    listed = _listed(recordings)
     if not listed:
         raise DiffphysError("There are no recordings to fit. Give at least one.")
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise DiffphysError(f"optimizer is {optimizer!r}, but must be like optax.adam(0.1).")
-    starts = Count().check(
-        "starts", min(max(4096 // len(listed), 64), 256) if starts is None else starts
-    )
-    iterations, seed = (
-        Count(low=0).check("iterations", iterations),
-        Count(low=0).check("seed", seed),
-    )
+    window = None if window is None else float(Numbers("s", positive=True).check("window", window))
+    loss, seed = Choice(tuple(POWERS)).check("loss", loss), Count(low=0).check("seed", seed)
+    space, sensing = Space(state, params, free), check_sensors(state, params, sensors)
+    everything = listed + _listed(held_out)
+    pieces = cut(state, params, everything, sensing, window)
+    fitted = sum(piece.recording < len(listed) for piece in pieces)
 
-    space = Space(state, params, free)
-    objective = Objective(reset(state, params), params, listed, space, observe)
-    with stage("Searching ", progress and starts > 1) as report:
-        valley = search(objective, starts, seed, report)
-    with stage("Descending", progress) as report:
-        point, shifts, comparison, losses = descend(
-            objective, valley, optimizer, iterations, report
-        )
+    few = len(space.guess) <= FEW
+    usual = min(max(4096 // fitted, 64), 256) if few else 1
+    starts = Count().check("starts", usual if starts is None else starts)
+    by_optax = optimizer is not None or not few
+    usual = OPTAX_ITERATIONS if by_optax else MARQUARDT_ITERATIONS
+    iterations = Count(low=0).check("iterations", usual if iterations is None else iterations)
+    observations = Observations(pieces, fitted, observe, weights, sensing)
+    scene = reset(state, params), params
+    objective = Objective(scene, space, pieces, fitted, observations, sensing, loss)
+    journal = Journal(checkpoint, (objective.identity(), starts, iterations, seed, by_optax))
 
-    warn_if_overflowed(comparison.overflow, params)
-    fitted = space.in_scene(point)
-    shared = {name: value for name, value in fitted.items() if name in state}
-    own = {
-        name: np.asarray(rows + shifts.get(name, 0.0))
-        for name, rows in objective.data.starts.items()
-    }
-    params = params.replace({name: fitted[name] for name in fitted.keys() - shared.keys()})
-    warn_if_unresolved(params)
-    start = jax.jit(lambda values: reset(state, params, values | shared))
-    model = jax.device_get(comparison.model)
-    return FitResult(
-        values={key: plain(value) for key, value in space.values(point).items()},
-        errors=objective.mean_errors(comparison),
-        loss=float(np.nanmin(losses)),
-        params=params,
-        states=[start({name: rows[i] for name, rows in own.items()}) for i in range(len(listed))],
-        predictions=[
-            Trajectory(data.time, objective.channels(model, i, len(data)), data.controls)
-            for i, data in enumerate(listed)
-        ],
-        losses=losses,
-    )
+    valley, finished = Valley(space.guess, space.guess), True
+    try:
+        with stage("Searching ", progress and starts > 1) as journal.report:
+            valley = search(objective, starts, seed, journal)
+        with stage("Descending", progress) as journal.report:
+            if by_optax:
+                descend(objective, valley, optimizer, iterations, journal)
+            else:
+                _by_marquardt(objective, valley, iterations, journal)
+        _fit_held_out_starts(objective, journal)
+    except KeyboardInterrupt:
+        if journal.best is None:
+            raise
+        finished = False
+    if journal.best is None:
+        raise DiffphysError("The simulation diverged. Start from other values, or raise substeps.")
+    journal.write()
+    descent = journal.memory["descent"]
+    result = conclude(objective, journal.best, everything, descent, valley.dropped, finished)
+    if finished:
+        journal.close()
+    return result
 
 
-def plain(value: Any) -> Any:
-    """An array as Python floats, each with the fewest digits that still identify it."""
-    return np.asarray(value).astype(str).astype(float).tolist()
+def _listed(recordings: Any) -> list[Any]:
+    several = isinstance(recordings, Iterable) and not isinstance(recordings, Trajectory | str)
+    return list(recordings) if several else [recordings]
+
+
+def _by_marquardt(objective: Objective, valley: Valley, iterations: int, journal: Journal) -> None:
+    start, memory = objective.unshifted(valley.point), journal.memory["descent"]
+    for now in marquardt(objective, objective.fitted, start, iterations, memory):
+        best, done = Candidate(now.point, now.shifts), len(now.losses) / (iterations + 1)
+        journal.note("descent", now._asdict(), best, now.losses[-1], done)
+    journal.report(1.0, now.losses[-1])
+
+
+def _fit_held_out_starts(objective: Objective, journal: Journal) -> None:
+    pieces = objective.held_out
+    if journal.best is not None and np.any(objective.starts.doubts[pieces]):
+        for now in marquardt(
+            objective, pieces, journal.best, MARQUARDT_ITERATIONS, shifts_only=True
+        ):
+            journal.best = Candidate(now.point, now.shifts)

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from diffphys.core.errors import DiffphysError, located
 from diffphys.core.named import split_name
@@ -19,8 +19,10 @@ from diffphys.simulation.state import Params, State
 class Free(Record):
     """The bounds of a value to fit.
 
-    With `log`, the search and the descent work on its logarithm. `names` ties all numbers of
-    several parameters to this one value, whose own name can then be anything.
+    With `log`, the fit works on its logarithm. `prior` is the mean and the standard deviation of
+    what is known of it beforehand. `names` ties all numbers of several parameters to this one
+    value, whose own name can then be anything. With `each`, a part of the state gets a value for
+    each recording.
     """
 
     kind = "bounds"
@@ -28,7 +30,9 @@ class Free(Record):
     high: float = ruled(Numbers())
     _: KW_ONLY
     log: bool = ruled(FLAG, False)
+    prior: Sequence[float] | None = ruled(Numbers("mean, standard deviation", ((2,),)), None)
     names: Sequence[str] | None = ruled(Instance(list | tuple, "a list of names"), None)
+    each: bool = ruled(FLAG, False)
 
     def _check_together(self) -> None:
         if self.low >= self.high:
@@ -39,6 +43,10 @@ class Free(Record):
             self.names and all(isinstance(n, str) for n in self.names)
         ):
             raise DiffphysError(f"names is {self.names!r}, but must list at least one name.")
+        if self.prior is not None and self.prior[1] <= 0:
+            raise DiffphysError("the prior's standard deviation must be above 0.")
+        if self.each and (self.log or self.names or self.prior is not None):
+            raise DiffphysError("each cannot go with log, prior or names.")
 
 
 class Entry(NamedTuple):
@@ -49,7 +57,7 @@ class Entry(NamedTuple):
 
 
 class Space:
-    """All free numbers, as a point in the unit cube."""
+    """The free numbers that all recordings share, as a point in the unit cube."""
 
     def __init__(self, state: State, params: Params, free: Mapping[str, Any]) -> None:
         if not isinstance(free, Mapping) or not free:
@@ -57,6 +65,8 @@ class Space:
                 f'free is {free!r}, but must give bounds by name, as in {{"ball.mass": (1, 2)}}.'
             )
         self.entries: list[Entry] = []
+        self.each: dict[str, Free] = {}
+        """The bounds of the parts of the state that are free in each recording."""
         rows = []
         for key, given in free.items():
             with located(f'free "{key}"'):
@@ -64,14 +74,18 @@ class Space:
                 values = {
                     name: _stored(state, params, name, bounds) for name in bounds.names or [key]
                 }
+                if bounds.each:
+                    self.each[key] = _checked_each(state, key, bounds)
+                    continue
             guess = (
                 np.mean(np.hstack([v.ravel() for v in values.values()]))
                 if bounds.names
                 else values[key]
             )
             self.entries.append(Entry(key, guess.shape, {n: v.shape for n, v in values.items()}))
-            rows += [(bounds.low, bounds.high, bounds.log, number) for number in guess.ravel()]
-        self.low, self.high, log, guess = np.array(rows, float).T
+            prior = (0.0, np.inf) if bounds.prior is None else bounds.prior
+            rows += [(bounds.low, bounds.high, bounds.log, *prior, x) for x in guess.ravel()]
+        self.low, self.high, log, self.mean, self.deviation, guess = np.reshape(rows, (-1, 6)).T
         self.log = log > 0
         self.guess = self.point(guess)
         """The scene's own values."""
@@ -81,29 +95,47 @@ class Space:
     def targets(self) -> list[str]:
         return [name for entry in self.entries for name in entry.targets]
 
+    @property
+    def labels(self) -> list[str]:
+        """Of each number: its key, with its index if it has one."""
+        return [
+            key + "".join(f"[{i}]" for i in index)
+            for key, shape, _ in self.entries
+            for index in np.ndindex(shape)
+        ]
+
     def point(self, numbers: np.ndarray) -> np.ndarray:
         low, high = self._warped(self.low), self._warped(self.high)
         return (self._warped(np.clip(numbers, self.low, self.high)) - low) / (high - low)
 
-    def numbers(self, points: Any) -> Array:
-        low, high = self._warped(self.low), self._warped(self.high)
-        warped = low + jnp.asarray(points) * (high - low)
-        return jnp.where(self.log, jnp.exp(jnp.where(self.log, warped, 0.0)), warped)
+    def numbers(self, points: Any) -> Any:
+        """In float64, unless the points are JAX's."""
+        low, high, arrays = self._warped(self.low), self._warped(self.high), _library(points)
+        warped = low + points * (high - low)
+        return arrays.where(self.log, arrays.exp(arrays.where(self.log, warped, 0.0)), warped)
 
-    def values(self, points: Any) -> dict[str, Array]:
-        """The free values under the user's own keys, for one point or for rows of points."""
-        numbers = self.numbers(points)
-        ends = np.cumsum([math.prod(entry.shape) for entry in self.entries])[:-1]
+    def stretch(self, point: np.ndarray) -> np.ndarray:
+        """How fast each number changes along its axis of the cube."""
+        span = self._warped(self.high) - self._warped(self.low)
+        return span * np.where(self.log, self.numbers(point), 1.0)
+
+    def surprise(self, points: Any) -> Any:
+        """How many of its prior's standard deviations each number is from its prior's mean."""
+        return (self.numbers(points) - self.mean) / self.deviation
+
+    def by_key(self, numbers: Any) -> dict[str, Any]:
+        """The last axis, cut up and shaped as the user's own keys."""
+        ends = np.cumsum([0] + [math.prod(entry.shape) for entry in self.entries])
         return {
-            entry.key: piece.reshape(numbers.shape[:-1] + entry.shape)
-            for entry, piece in zip(self.entries, jnp.split(numbers, ends, axis=-1), strict=True)
+            entry.key: numbers[..., first:last].reshape(numbers.shape[:-1] + entry.shape)
+            for entry, first, last in zip(self.entries, ends, ends[1:], strict=False)
         }
 
-    def in_scene(self, points: Any) -> dict[str, Array]:
-        """The same under the names that they have in the scene."""
-        values, rows = self.values(points), np.shape(points)[:-1]
+    def in_scene(self, points: Any) -> dict[str, Any]:
+        """The values under the names that they have in the scene, for a point or rows of them."""
+        values, rows = self.by_key(self.numbers(points)), points.shape[:-1]
         return {
-            name: jnp.broadcast_to(
+            name: _library(points).broadcast_to(
                 values[key].reshape(rows + (own or (1,) * len(shape))), rows + shape
             )
             for key, own, targets in self.entries
@@ -115,10 +147,14 @@ class Space:
 
     def _check_distinct(self) -> None:
         seen: list[tuple[str, tuple[int, ...]]] = []
-        for base, index in map(split_name, self.targets):
+        for base, index in map(split_name, [*self.targets, *self.each]):
             if any(base == b and index[: len(i)] == i[: len(index)] for b, i in seen):
                 raise DiffphysError(f'free has "{base}" twice. Keep one.')
             seen.append((base, index))
+
+
+def _library(array: Any) -> Any:
+    return jnp if isinstance(array, jax.Array) else np
 
 
 def _as_free(given: Any) -> Free:
@@ -127,6 +163,12 @@ def _as_free(given: Any) -> Free:
     if isinstance(given, list | tuple | np.ndarray) and len(given) == 2:
         return Free(*given)
     raise DiffphysError(f"the bounds are {given!r}, but must be (low, high) or Free(low, high).")
+
+
+def _checked_each(state: State, name: str, bounds: Free) -> Free:
+    if name not in state or name.endswith("orientation") or ".orientation[" in name:
+        raise DiffphysError("each is for parts of the state, other than orientations.")
+    return bounds
 
 
 def _stored(state: State, params: Params, name: str, bounds: Free) -> np.ndarray:

@@ -20,7 +20,7 @@ class Markers(NamedTuple):
     """The vertices of one channel that were seen, so that only those are recorded."""
 
     name: str
-    rows: list[int]
+    rows: tuple[int, ...]
     vertices: int
 
     @property
@@ -43,7 +43,7 @@ def find_markers(observed: Mapping[str, np.ndarray]) -> dict[str, Markers]:
     for name in filter(is_of_vertices, observed):
         seen = np.isfinite(observed[name]).any((0, 1, 3))
         if seen.sum() <= MOST_SINGLES and not seen.all():
-            found[name] = Markers(name, np.flatnonzero(seen).tolist(), len(seen))
+            found[name] = Markers(name, (*np.flatnonzero(seen).tolist(),), len(seen))
     return found
 
 

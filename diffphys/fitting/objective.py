@@ -1,6 +1,7 @@
 """How far the model is from the recordings, for many candidates at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -10,122 +11,170 @@ import numpy as np
 from jax import Array
 
 from diffphys import rotations
-from diffphys.core.errors import DiffphysError, located, suggestion
 from diffphys.core.named import split_name
+from diffphys.core.records import UPRIGHT
 from diffphys.fitting.free import Space
-from diffphys.fitting.markers import find_markers
+from diffphys.fitting.losses import loss_of
+from diffphys.fitting.markers import Markers
+from diffphys.fitting.observations import Observations, Piece
 from diffphys.fitting.predict import Schedule, make_schedule, padded, sample
-from diffphys.fitting.starts import Start, estimate_start
-from diffphys.simulation.cloth.storage import is_of_vertices
-from diffphys.simulation.readouts import read
+from diffphys.fitting.sensors import Sensors
+from diffphys.fitting.shifts import LEEWAY, Starts
 from diffphys.simulation.state import Params, State
-from diffphys.simulation.topology import FLAGS
-from diffphys.simulation.trajectory import Trajectory, check_single, whole_channels
 
-KNEE = 0.05
-"""The loss is quadratic in errors below this fraction of a channel's scale, and linear above."""
-LEAST_SCALE = {"position": 1e-3, "velocity": 0.05, "orientation": 0.5, "angular_velocity": 1.0}
-LEAST_SCALE |= {"positions": LEAST_SCALE["position"], "velocities": LEAST_SCALE["velocity"]}
-"""Keeps a channel that hardly varies, and so is all noise, from ruling the loss."""
+FEWEST_WORLDS, FEWEST_WITH_CLOTH, MOST_WORLDS = 32, 16, 1024
+MOST_WORLD_STEPS = 2_000_000
+"""The most that one batch simulates, which bounds its memory."""
 
 
-class Data(NamedTuple):
-    """The arrays of a fit. Each has recordings first, and samples next if it has any."""
-
-    schedule: Schedule
-    observed: dict[str, Array]
-    """With NaN for what was not observed."""
-    progress: Array
-    """How far through its recording each sample is, from 0 to 1."""
-    starts: dict[str, Array]
+class Candidate(NamedTuple):
+    point: np.ndarray
+    """In the free space."""
+    shifts: np.ndarray
+    """A row for each piece."""
 
 
 class Comparison(NamedTuple):
-    """The model against the data, for each recording and sample."""
+    """The model against the data, for each world and sample."""
 
-    model: dict[str, Array]
-    errors: dict[str, Array]
-    """With one more axis, for the components."""
-    losses: Array
-    """They sum to the whole loss."""
-    diverged: Array
-    overflow: Array
+    model: dict[str, Any]
+    errors: dict[str, Any]
+    """Over their channel's scale, with one more axis for the components."""
+    losses: Any
+    """Infinite from where a world diverges. Over the fitted pieces, they sum to the whole loss."""
+    overflow: Any
+
+
+class Plan(NamedTuple):
+    """All about a comparison that is fixed when it is compiled."""
+
+    steps: int
+    vertices: tuple[Markers, ...]
+    sensors: Sensors
+    loss: str
 
 
 class Objective:
+    """The first `fitted` pieces make up the loss, and the others are held out."""
+
     def __init__(
         self,
-        state: State,
-        params: Params,
-        recordings: Sequence[Trajectory],
+        scene: tuple[State, Params],
         space: Space,
-        observe: Sequence[str] | None,
+        pieces: Sequence[Piece],
+        fitted: int,
+        observations: Observations,
+        sensors: Sensors,
+        loss: str,
     ) -> None:
-        self.state, self.params, self.space = state, params, space
-        times, channels = [], []
-        for number, recording in enumerate(recordings):
-            with located(f"recording {number}"):
-                check_single(recording, fewest=2)
-                times.append(np.asarray(recording.time, float))
-                channels.append(_whole_channels(state, params, recording))
-        observed = _observed(channels, observe)
-        self.markers = find_markers(observed)
-        observed |= {name: observed[name][:, :, own.rows] for name, own in self.markers.items()}
-        self.scales = {name: _scale(name, rows) for name, rows in observed.items()}
-        self.count = int(sum(_seen(rows).sum() for rows in observed.values()))
+        self.scene, self.space, self.pieces, self.observations = scene, space, pieces, observations
+        self.fitted, self.held_out = np.split(np.arange(len(pieces)), [fitted])
+        self.starts = Starts(*scene, pieces, observations, sensors, space.each)
+        steps, self.schedule = make_schedule([piece.data for piece in pieces], scene[1])
+        self.plan = Plan(steps, tuple(observations.vertices.values()), sensors, loss)
+        times = [piece.data.time - piece.data.time[0] for piece in pieces]
+        self.progress = padded([time / time[-1] for time in times], np.inf)
+        """How far through its piece each sample is, from 0 to 1."""
+        fewest = FEWEST_WITH_CLOTH if scene[1]._static.cloth else FEWEST_WORLDS
+        wanted = max(fewest, 2 ** (fitted * 8).bit_length() // 2)
+        self.worlds = max(min(wanted, MOST_WORLDS, MOST_WORLD_STEPS // steps), 1)
+        """In each batch, so that all of a fit but an optimiser's gradient is one compile."""
 
-        told = zip(times, channels, (recording.controls for recording in recordings), strict=True)
-        starts = _stacked(state, [estimate_start(state, *each) for each in told])
-        self.doubts = {name: start.doubt for name, start in starts.items() if start.doubt.any()}
-        """For the parts of the starts that are to be fitted, the scale of their error."""
-        values = {name: start.value for name, start in starts.items()}
-        values["time"] = np.array([time[0] for time in times])
-        progress = padded([(time - time[0]) / (time[-1] - time[0]) for time in times], np.inf)
-        self.steps, schedule = make_schedule(recordings, params)
-        self.data = Data(schedule, *jax.tree.map(jnp.asarray, (observed, progress, values)))
-
-    def compare(self, data: Data, points: Array, shifts: dict[str, Array]) -> Comparison:
-        """With a point of the free space for each recording."""
-        vary = data.starts | {name: data.starts[name] + shift for name, shift in shifts.items()}
-        vary = _overlaid(vary, self.space.in_scene(points))
-        each = (
-            self.markers[name].names if name in self.markers else [name] for name in data.observed
+    def compare(self, pieces: np.ndarray, points: Any, shifts: Any) -> Comparison:
+        """With a world for each row of the arguments. It is differentiable."""
+        observations = self.observations
+        data = self.schedule, observations.rows, self.starts.values
+        return _compare(
+            self.plan,
+            *self.scene,
+            *jax.tree.map(lambda leaf: leaf[pieces], data),
+            self.starts.by_name(pieces, shifts),
+            self.space.in_scene(points),
+            {
+                name: (scale, observations.weights[name])
+                for name, scale in observations.scales.items()
+            },
         )
-        names = tuple(chain.from_iterable(each))
-        found, flags = sample(self.state, self.params, vary, data.schedule, self.steps, names)
-        found |= {name: own.stacked(found) for name, own in self.markers.items()}
-        model = {name: found[name] for name in data.observed}
-        errors = {name: _error(name, model[name], rows) for name, rows in data.observed.items()}
-        ratios = jnp.stack([(e**2).sum(-1) / self.scales[name] ** 2 for name, e in errors.items()])
-        # sqrt(ratio + KNEE^2) - KNEE, in a form that does not cancel for small errors
-        losses = (ratios / (jnp.sqrt(ratios + KNEE**2) + KNEE)).sum(0) / self.count
-        return Comparison(model, errors, losses, **flags)
 
-    def compare_many(self, data: Data, points: Array) -> tuple[dict[str, Array], Array]:
-        """The errors and losses, with candidates first. The loss is infinite once one diverges."""
-        count, recordings = len(points), len(data.progress)
-        tiled = jax.tree.map(lambda leaf: jnp.tile(leaf, (count, *[1] * (leaf.ndim - 1))), data)
-        _, errors, losses, diverged, _ = self.compare(tiled, jnp.repeat(points, recordings, 0), {})
-        found = errors, jnp.where(diverged | jnp.isnan(losses), jnp.inf, losses)
-        return jax.tree.map(lambda leaf: leaf.reshape(count, recordings, *leaf.shape[1:]), found)
+    def batches(
+        self, pieces: np.ndarray, points: np.ndarray, shifts: np.ndarray
+    ) -> Iterator[Comparison]:
+        """The same for any number of worlds, a batch at a time. Leading axes are flattened."""
+        shape = np.broadcast_shapes(pieces.shape, points.shape[:-1], shifts.shape[:-1])
+        count = int(np.prod(shape))
+        for first in range(0, count, self.worlds):
+            rows = np.unravel_index(
+                np.arange(first, first + self.worlds).clip(max=count - 1), shape
+            )
+            own = (np.broadcast_to(a, (*shape, a.shape[-1]))[rows] for a in (points, shifts))
+            found = self.compare(np.broadcast_to(pieces, shape)[rows], *own)
+            yield jax.tree.map(lambda leaf, end=count - first: np.asarray(leaf)[:end], found)
 
-    def mean_errors(self, comparison: Comparison) -> dict[str, float]:
-        """The mean distance of each channel from its observations, in its own unit."""
-        means = {}
-        for name, observed in self.data.observed.items():
-            distance = np.linalg.norm(np.asarray(comparison.errors[name])[_seen(observed)], axis=-1)
-            if is_of_vertices(name):
-                each = np.linalg.norm(np.reshape(comparison.errors[name], observed.shape), axis=-1)
-                distance = each[np.isfinite(observed).any(-1)]
-            if name.endswith(".orientation"):
-                distance = 2 * np.arcsin(np.minimum(distance / 2, 1))
-            means[name] = float(distance.mean())
-        return means
+    def compare_all(self, pieces: np.ndarray, points: np.ndarray, shifts: np.ndarray) -> Comparison:
+        return jax.tree.map(
+            lambda *leaves: np.concatenate(leaves), *self.batches(pieces, points, shifts)
+        )
 
-    def channels(self, model: dict[str, np.ndarray], number: int, count: int) -> dict[str, Any]:
-        """The first samples of a comparison's model for one recording, as whole channels."""
-        own = {name: rows[number, :count] for name, rows in model.items()}
-        return own | {name: markers.whole(own[name]) for name, markers in self.markers.items()}
+    def losses(self, pieces: np.ndarray, points: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """Of each world, in the shape to which the leading axes broadcast."""
+        shape = np.broadcast_shapes(pieces.shape, points.shape[:-1], shifts.shape[:-1])
+        found = [each.losses.sum(1, dtype=float) for each in self.batches(pieces, points, shifts)]
+        return np.concatenate(found).reshape(shape)
+
+    def variance(self, loss: Any) -> Any:
+        """The loss that is worth one unit of log likelihood, if the noise is as the errors are."""
+        return 2 * loss / self.observations.numbers
+
+    def priors(self, points: Any, shifts: Any) -> tuple[Any, Any]:
+        """Minus the log of the priors of the free values, and of each row of shifts."""
+        return (self.space.surprise(points) ** 2).sum(-1) / 2, (shifts**2).sum(-1) / (2 * LEEWAY**2)
+
+    def identity(self) -> Any:
+        """A pytree of the numbers and names that tell this objective from another."""
+        space, params = vars(self.space), self.scene[1]
+        settings = repr((self.space.entries, params.dt, params._static.h, self.plan.loss))
+        arrays = [space[name] for name in ("low", "high", "log", "mean", "deviation")]
+        data = self.schedule, self.observations.rows, self.observations.weights, self.fitted
+        return self.scene, settings, arrays, data, self.starts.values, self.starts.doubts
+
+    def unshifted(self, point: np.ndarray) -> Candidate:
+        return Candidate(point, np.zeros_like(self.starts.doubts))
+
+
+@jax.jit
+def shifted(starts: dict[str, Array], shifts: dict[str, Array]) -> dict[str, Array]:
+    moved = dict(starts)
+    for name, shift in shifts.items():
+        if name.endswith(".orientation"):
+            moved[name] = rotations.multiply(rotations.exp(shift), starts[name])
+        else:
+            moved[name] = starts[name] + shift.reshape(starts[name].shape)
+    return moved
+
+
+@partial(jax.jit, static_argnums=0)
+def _compare(
+    plan: Plan,
+    state: State,
+    params: Params,
+    schedule: Schedule,
+    observed: dict[str, Array],
+    starts: dict[str, Array],
+    shifts: dict[str, Array],
+    free: dict[str, Array],
+    sizes: dict[str, tuple[Array, Array]],
+) -> Comparison:
+    """`sizes` has the scale and the weight of each channel."""
+    vertices = {own.name: own for own in plan.vertices}
+    names = chain.from_iterable(vertices[n].names if n in vertices else [n] for n in observed)
+    vary = _overlaid(shifted(starts, shifts), free)
+    found, flags = sample(state, params, vary, schedule, plan.steps, (*names,), plan.sensors)
+    found |= {name: own.stacked(found) for name, own in vertices.items()}
+    errors = {n: _error(n, found[n], rows) / sizes[n][0] for n, rows in observed.items()}
+    losses = sum(sizes[n][1] * loss_of(plan.loss, (e**2).sum(-1)) for n, e in errors.items())
+    losses += jnp.where(flags["diverged"], jnp.inf, 0.0)
+    losses = jnp.where(jnp.isnan(losses), jnp.inf, losses)
+    return Comparison({n: found[n] for n in observed}, errors, losses, flags["overflow"])
 
 
 def _overlaid(starts: dict[str, Array], free: dict[str, Array]) -> dict[str, Array]:
@@ -138,80 +187,11 @@ def _overlaid(starts: dict[str, Array], free: dict[str, Array]) -> dict[str, Arr
 
 
 def _error(name: str, model: Array, observed: Array) -> Array:
-    """For orientations, a vector of length 2 sin(angle / 2), whichever sign a quaternion has."""
+    """For orientations, the shortest turn from the data to the model, as axis times angle."""
     known = jnp.isfinite(observed)
     if name.endswith(".orientation"):
         whole = known.all(-1, keepdims=True)
-        turn = rotations.multiply(rotations.inverse(jnp.where(whole, observed, 0.0)), model)
-        return 2 * turn[..., 1:]
+        undone = rotations.inverse(jnp.where(whole, observed, jnp.array(UPRIGHT)))
+        return jnp.where(whole, rotations.log(rotations.multiply(undone, model)), 0.0)
     error = jnp.where(known, model - jnp.where(known, observed, 0.0), 0.0)
     return error.reshape(*error.shape[:2], -1)
-
-
-def _seen(observed: Array | np.ndarray) -> np.ndarray:
-    return np.isfinite(np.asarray(observed)).reshape(*observed.shape[:2], -1).any(2)
-
-
-def _whole_channels(state: State, params: Params, recording: Trajectory) -> dict[str, np.ndarray]:
-    def shape(name: str) -> tuple[int, ...] | None:
-        if name in ("time", *FLAGS):
-            return None
-        return state._shape(name) if name in state else read(state, params, name).shape
-
-    return whole_channels(recording, shape)
-
-
-def _observed(
-    channels: list[dict[str, np.ndarray]], observe: Sequence[str] | None
-) -> dict[str, np.ndarray]:
-    """The channels to compare, for all recordings."""
-    shapes = {
-        n: rows.shape[1:]
-        for each in channels
-        for n, rows in each.items()
-        if np.isfinite(rows[1:]).any()
-    }
-    wanted = list(shapes) if observe is None else [observe] if isinstance(observe, str) else observe
-    for name in wanted:
-        if name not in shapes:
-            raise DiffphysError(
-                f'observe has "{name}", but no recording has. {suggestion(name, shapes)}'
-            )
-    if not wanted:
-        raise DiffphysError("The recordings have no observations after their first rows.")
-    lengths = [max(map(len, each.values()), default=0) for each in channels]
-    return {
-        name: padded(
-            [
-                each.get(name, np.full((n, *shapes[name]), np.nan))
-                for each, n in zip(channels, lengths, strict=True)
-            ],
-            np.nan,
-        )
-        for name in wanted
-    }
-
-
-def _scale(name: str, observed: np.ndarray) -> float:
-    """How much a channel varies within a recording, as a root mean square."""
-    rows = np.ma.masked_invalid(observed.reshape(*observed.shape[:2], -1))
-    if name.endswith(".orientation"):
-        # The mean of the outer products has 1 as its largest eigenvalue if nothing turns.
-        outer = (rows[..., None] * rows[..., None, :]).mean(1)
-        steady = np.linalg.eigvalsh(outer[~np.ma.getmaskarray(outer).any((1, 2))].filled())[:, -1]
-        spread = 2 * np.sqrt(max(1 - steady.mean(), 0.0))
-    else:
-        spread = np.sqrt(((rows - rows.mean(1, keepdims=True)) ** 2).sum(-1).mean())
-    return float(
-        max(spread, LEAST_SCALE.get(name.rpartition(".")[2], 1e-3 * abs(rows).max() + 1e-9))
-    )
-
-
-def _stacked(state: State, starts: list[dict[str, Start]]) -> dict[str, Start]:
-    stacked = {}
-    for name in sorted({name for each in starts for name in each}):
-        default = Start(np.asarray(state[name], float), np.zeros(state._shape(name)))
-        stacked[name] = Start(
-            *map(np.stack, zip(*(each.get(name, default) for each in starts), strict=True))
-        )
-    return stacked

@@ -11,6 +11,7 @@ from jax import Array
 
 from diffphys.core import guarded
 from diffphys.core.errors import DiffphysError
+from diffphys.fitting.sensors import Sensor, Sensors, check_sensors, inputs_of, sensed
 from diffphys.simulation.batch import varied
 from diffphys.simulation.contact.overflow import warn_if_overflowed
 from diffphys.simulation.controls import whole_controls
@@ -27,27 +28,38 @@ ROUNDING = 1e-3
 class Schedule(NamedTuple):
     """When recordings have their samples, and what acts in between."""
 
-    step: Array
+    step: Any
     """`(recordings, samples)`: the step in which each sample falls. Short recordings are padded."""
-    fraction: Array
+    fraction: Any
     """How far through that step."""
-    controls: dict[str, Array]
+    controls: dict[str, Any]
     """`(recordings, steps, ...)`."""
 
 
-def predict(state: State, params: Params, recording: Trajectory) -> Trajectory:
+def predict(
+    state: State,
+    params: Params,
+    recording: Trajectory,
+    *,
+    sensors: Mapping[str, Sensor] | None = None,
+) -> Trajectory:
     """The model's values of a recording's channels, at its times and under its controls.
 
-    `state` is the state at the recording's first time, such as one of a fit's `states`.
+    `state` is the state at the recording's first time, such as one of a fit's `states`. `sensors`
+    are as in `fit`.
     """
     check_one_world(state, params)
     check_single(recording, fewest=2)
     steps, schedule = make_schedule([recording], params)
     names = tuple(recording.channels or state.names())
     start = state.replace({"time": recording.time[0]})
-    channels, flags = sample(start, params, {}, schedule, steps, names)
+    channels, flags = sample(
+        start, params, {}, schedule, steps, names, check_sensors(state, params, sensors)
+    )
     warn_if_overflowed(flags["overflow"], params)
-    return Trajectory(recording.time, {n: channels[n][0] for n in names}, recording.controls)
+    return Trajectory(
+        recording.time, {n: channels[n][0, : len(recording)] for n in names}, recording.controls
+    )
 
 
 def check_one_world(state: State, params: Params) -> None:
@@ -57,7 +69,7 @@ def check_one_world(state: State, params: Params) -> None:
 
 
 def make_schedule(recordings: Sequence[Trajectory], params: Params) -> tuple[int, Schedule]:
-    """The number of steps that covers the longest recording, and the schedule."""
+    """A number of steps that covers the longest recording, and the schedule."""
     times = [np.asarray(recording.time, float) for recording in recordings]
     places = [(time - time[0]) / params.dt for time in times]
     steps = max(1, int(np.ceil(max(place[-1] for place in places) - ROUNDING)))
@@ -66,24 +78,32 @@ def make_schedule(recordings: Sequence[Trajectory], params: Params) -> tuple[int
             f"A recording lasts {steps * params.dt:g} s, which is over {MOST_STEPS} steps. "
             "Check that its time is in seconds, or slice it into shorter ones."
         )
-    samples = padded(places, 0.0)
-    step = np.minimum(samples.astype(int), steps - 1)
+    samples, steps = padded(places, 0.0), rounded_up(steps)
+    step = np.maximum(np.ceil(samples - ROUNDING).astype(int) - 1, 0)
 
     held = [_held(r, place, steps, params) for r, place in zip(recordings, places, strict=True)]
     idle = {name: np.zeros_like(rows) for each in held for name, rows in each.items()}
-    controls = {n: jnp.asarray(np.stack([(idle | each)[n] for each in held]), float) for n in idle}
-    return steps, Schedule(jnp.asarray(step), jnp.asarray(samples - step), controls)
+    controls = {n: np.stack([(idle | each)[n] for each in held]) for n in idle}
+    return steps, Schedule(step, samples - step, controls)
+
+
+def rounded_up(length: int) -> int:
+    """By an eighth at most, so that recordings of about one length share a compile."""
+    unit = 2 ** max(length.bit_length() - 4, 0)
+    return -(-length // unit) * unit
 
 
 def padded(series: Sequence[np.ndarray], filler: float) -> np.ndarray:
     """Series of unequal length, stacked."""
-    stacked = np.full((len(series), max(map(len, series)), *series[0].shape[1:]), filler)
+    stacked = np.full(
+        (len(series), rounded_up(max(map(len, series))), *series[0].shape[1:]), filler
+    )
     for row, values in zip(stacked, series, strict=True):
         row[: len(values)] = values
     return stacked
 
 
-@partial(jax.jit, static_argnames=("steps", "names"))
+@partial(jax.jit, static_argnames=("steps", "names", "sensors"))
 def sample(
     state: State,
     params: Params,
@@ -91,12 +111,15 @@ def sample(
     schedule: Schedule,
     steps: int,
     names: tuple[str, ...],
+    sensors: Sensors = (),
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Roll out a world for each row of the schedule, and interpolate linearly between steps.
 
     Also returns each world's flags at each sample.
     """
-    record = [*dict.fromkeys([*names, *FLAGS])]
+    sensing = {name: sensor for name, sensor in sensors if name in names}
+    inputs = [name for sensor in sensing.values() for name in inputs_of(sensor, state)]
+    record = [name for name in dict.fromkeys([*names, *inputs, *FLAGS]) if name not in sensing]
     state, params = varied(state, params, dict(vary), follow=True) if vary else (state, params)
     path = rollout_batch(state, params, steps, controls=schedule.controls, record=record)
     worlds = jnp.arange(len(schedule.step))[:, None]
@@ -108,9 +131,9 @@ def sample(
             value *= guarded.inverse_sqrt((value**2).sum(-1, keepdims=True))
         return value
 
-    return {name: at_samples(name) for name in names}, {
-        flag: at_samples(flag) > 0 for flag in FLAGS
-    }
+    found = {name: at_samples(name) for name in record}
+    found |= {name: sensed(sensor, path, found) for name, sensor in sensing.items()}
+    return {name: found[name] for name in names}, {flag: found[flag] > 0 for flag in FLAGS}
 
 
 def _held(

@@ -1,4 +1,4 @@
-"""The files that a fit leaves: its result, the fitted scene and a plot."""
+"""The files that a fit leaves: its result, the fitted scene, a plot and a page."""
 
 import json
 from collections.abc import Sequence
@@ -11,53 +11,69 @@ from diffphys.core.named import split_name
 from diffphys.dynamics.joints.parts import DistanceJoint
 from diffphys.files.disk import write_file
 from diffphys.files.scene import SceneFile
-from diffphys.fitting.fit import FitResult, plain
+from diffphys.fitting.page import OVERLAY, overlay, page
+from diffphys.fitting.result import FitResult, plain
 from diffphys.simulation.reset import reset
 from diffphys.simulation.topology import MOTION_FIELDS
 from diffphys.simulation.trajectory import Trajectory
-from diffphys.view.plots import plot_comparison
+from diffphys.view.plots import plot_comparison, plot_losses
 
 FORMAT = 1
-FILES = ("result.json", "scene.toml", "fit.png")
-PLOTTED_RECORDINGS, PLOTTED_CHANNELS = 4, 6
+FILES = ("result.json", "scene.toml", "fit.png", "report.html", OVERLAY)
+FINDINGS = (
+    "values",
+    "standard_errors",
+    "correlations",
+    "undetermined",
+    "errors",
+    "held_out_errors",
+)
+OUTCOME = ("loss", "losses", "warnings", "dropped", "finished")
+PLOTTED_RECORDINGS, PLOTTED_CHANNELS, TITLED_VALUES = 4, 6, 8
 PLACING = (".anchor_a", ".anchor_b", ".frame_a", ".frame_b", ".rest_length", ".length")
+
+Recordings = Sequence[tuple[Path, Trajectory]]
 
 
 def write_report(
     folder: Path,
     result: FitResult,
     scene: SceneFile,
-    fitted: Sequence[str],
-    recordings: Sequence[tuple[Path, Trajectory]],
+    targets: Sequence[str],
+    fitted: Recordings,
+    held_out: Recordings,
 ) -> None:
-    """`fitted` has the names in the scene that the free values set."""
-    summary, fitted_scene, plot = (folder / name for name in FILES)
+    """`targets` has the names in the scene that the free values set."""
+    summary, fitted_scene, plot, report, _ = (folder / name for name in FILES)
+    recordings = [*fitted, *held_out]
     starts = [
         {
             "file": str(path),
+            "held_out": number >= len(fitted),
             "start": {name: plain(state[name]) for name in state.names() if "." in name},
         }
-        for (path, _), state in zip(recordings, result.states, strict=True)
+        for number, ((path, _), state) in enumerate(zip(recordings, result.states, strict=True))
     ]
-    document = {
-        "format": FORMAT,
-        "values": result.values,
-        "errors": result.errors,
-        "loss": result.loss,
-    }
-    write_file(summary, json.dumps(document | {"recordings": starts}, indent=2) + "\n")
-
-    write_file(fitted_scene, scene.text_with(_scene_values(result, scene, fitted)))
+    document = {"format": FORMAT} | {name: getattr(result, name) for name in FINDINGS + OUTCOME}
+    finite = json.loads(json.dumps(document), parse_constant=lambda _: None)
+    write_file(summary, json.dumps(finite | {"recordings": starts}, indent=2) + "\n")
+    write_file(fitted_scene, scene.text_with(_scene_values(result, scene, targets)))
 
     cases = {}
     for number in np.unique(np.linspace(0, len(recordings) - 1, PLOTTED_RECORDINGS).astype(int)):
         path, data = recordings[number]
-        cases[f"{number + 1} of {len(recordings)}: {path.name}"] = (
-            data,
-            result.predictions[number],
-        )
-    title = ",  ".join(f"{key} = {rounded(value)}" for key, value in result.values.items())
-    write_file(plot, plot_comparison(cases, list(result.errors)[:PLOTTED_CHANNELS], title))
+        label = f"{number + 1} of {len(recordings)}: {path.name}"
+        cases[label + " (held out)" * int(number >= len(fitted))] = data, result.predictions[number]
+    shared = [key for key in result.standard_errors if np.size(result.values[key]) <= 4]
+    title = ",  ".join(f"{key} = {_rounded(result.values[key])}" for key in shared[:TITLED_VALUES])
+    names = list(result.errors)[:PLOTTED_CHANNELS]
+    pictures = {
+        "Data and model": plot_comparison(cases, names, title),
+        "Residuals": plot_comparison(cases, names, title, residuals=True),
+        "Loss": plot_losses(result.losses),
+    }
+    write_file(plot, pictures["Data and model"])
+    write_file(report, page(result, fitted[0][1], pictures, overlay(folder, result, fitted[0][1])))
 
 
 def _scene_values(result: FitResult, scene: SceneFile, fitted: Sequence[str]) -> dict[str, Any]:
@@ -78,5 +94,5 @@ def _scene_values(result: FitResult, scene: SceneFile, fitted: Sequence[str]) ->
     return {name: plain(value) for name, value in values.items()}
 
 
-def rounded(value: object) -> str:
+def _rounded(value: object) -> str:
     return " ".join(f"{number:.4g}" for number in np.ravel(np.asarray(value)))

@@ -19,7 +19,8 @@ SPEED_DOUBT = 0.05
 class Start(NamedTuple):
     value: np.ndarray
     doubt: np.ndarray
-    """The scale on which the fit may move each component, or 0 to hold it."""
+    """The scale on which the fit may move each component, or 0 to hold it. An orientation has
+    three, for turns about the world's axes."""
 
 
 class Onset(NamedTuple):
@@ -56,7 +57,10 @@ def estimate_start(
             given = starts.get(key, Start(in_scene(key), 0 * in_scene(key)))
             measured = np.isfinite(series[key][0] if key in series else given.value * np.nan)
             starts[key] = _from_poses(given, measured, time, travelled(rows))
-    return {name: Start(*(a.reshape(state._shape(name)) for a in s)) for name, s in starts.items()}
+    return {
+        name: Start(start.value.reshape(state._shape(name)), np.ravel(start.doubt))
+        for name, start in starts.items()
+    }
 
 
 def _lagging(state: State, controls: Mapping[str, np.ndarray]) -> dict[str, Start]:
@@ -67,16 +71,16 @@ def _lagging(state: State, controls: Mapping[str, np.ndarray]) -> dict[str, Star
 
 
 def _measured(name: str, default: np.ndarray, time: np.ndarray, rows: np.ndarray) -> Start:
-    """The first row. A position may move within its noise, or further if it was extrapolated."""
-    start = Start(default.copy(), np.zeros_like(default))
+    """The first row, which may move within its noise, or further if it was extrapolated."""
     if name.endswith(".orientation"):
         known = rows[np.isfinite(rows).all(1)]
-        return start._replace(value=known[0]) if len(known) else start
+        noise = np.full(3, noise_level(travelled(rows).T))
+        return Start(known[0] if len(known) else default, noise)
+    start = Start(default.copy(), np.zeros_like(default))
     for axis, series in enumerate(rows.T):
         onset = _onset(time, series)
         if np.isfinite(series[0]):
-            noisy = onset is not None and name.endswith((".position", ".angle", ".offset"))
-            start.value[axis], start.doubt[axis] = series[0], onset.noise if onset and noisy else 0
+            start.value[axis], start.doubt[axis] = series[0], onset.noise if onset else 0
         elif onset:
             wait = time[np.isfinite(series)][0]
             start.value[axis] = onset.value

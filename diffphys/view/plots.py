@@ -58,7 +58,10 @@ def plot(trajectory: Trajectory, names: Sequence[str], path: PathLike | None = N
 
 
 def plot_comparison(
-    cases: Mapping[str, tuple[Trajectory, Trajectory]], names: Sequence[str], title: str
+    cases: Mapping[str, tuple[Trajectory, Trajectory]],
+    names: Sequence[str],
+    title: str,
+    residuals: bool = False,
 ) -> bytes:
     """A PNG with a column for each (data, model) and a row for each channel."""
     with _grid(len(names), len(cases)) as (figure, grid):
@@ -67,11 +70,31 @@ def plot_comparison(
             for axes, name in zip(column, names, strict=True):
                 for letter, measured, modelled in _components(name, data, model):
                     colour = COLOURS.get(letter) or f"C{letter}"
+                    if residuals:
+                        axes.axhline(0, color="0.6", linewidth=0.6)
+                        axes.plot(
+                            data.time,
+                            measured - modelled,
+                            ".",
+                            color=colour,
+                            markersize=4,
+                            label=letter,
+                        )
+                        continue
                     axes.plot(data.time, measured, ".", color=colour, markersize=4, alpha=0.45)
                     axes.plot(model.time, modelled, color=colour, linewidth=1.2, label=letter)
         for axes, name in zip(grid[:, 0], names, strict=True):
             _label(axes, name)
-        figure.suptitle(f"{title}\ndots: data, lines: model", fontsize=11, wrap=True)
+        key = "data minus model" if residuals else "dots: data, lines: model"
+        figure.suptitle(f"{title}\n{key}", fontsize=11, wrap=True)
+        return _encoded(figure, "png")
+
+
+def plot_losses(losses: Sequence[float]) -> bytes:
+    with _grid(1, 1) as (figure, grid):
+        grid[0, 0].plot(losses, ".-")
+        grid[0, 0].set(xlabel="iteration", ylabel="loss", yscale="log" if any(losses) else "linear")
+        grid[0, 0].xaxis.get_major_locator().set_params(integer=True)
         return _encoded(figure, "png")
 
 

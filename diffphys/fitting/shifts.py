@@ -1,0 +1,104 @@
+"""The starts of all pieces, and the shifts by which a fit may move them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from diffphys.core.errors import quoted, warn
+from diffphys.core.named import pick, split_name
+from diffphys.fitting.free import Free
+from diffphys.fitting.observations import Observations, Piece
+from diffphys.fitting.sensors import Sensors, marked_poses
+from diffphys.fitting.starts import Start, estimate_start
+from diffphys.simulation.state import Params, State
+
+LEEWAY = 10.0
+"""The standard deviation of a shift's prior, in doubts. It only holds what the data do not."""
+DOUBTS_IN_BOUNDS = 20
+
+
+class Starts:
+    """A piece's shifts are one flat row, in which each counts in units of its doubt."""
+
+    def __init__(
+        self,
+        state: State,
+        params: Params,
+        pieces: Sequence[Piece],
+        observations: Observations,
+        sensors: Sensors,
+        each: Mapping[str, Free],
+    ) -> None:
+        told = [_estimated(state, params, piece, observations.rows, sensors) for piece in pieces]
+        names = {name for starts in told for name in starts} | {split_name(n)[0] for n in each}
+        stacked = {name: _stacked(state, name, told) for name in sorted(names)}
+        if len(pieces) > pieces[-1].recording + 1:
+            _warn_of_untold(params, names)
+        bounds = {n: np.stack([s.doubt - np.inf, s.doubt + np.inf]) for n, s in stacked.items()}
+        for key, free in each.items():
+            name = split_name(key)[0]
+            _loosen(stacked[name], bounds[name], key, free)
+
+        self.values = {name: start.value for name, start in stacked.items()}
+        self.values["time"] = np.array([data.time[0] for _, data in pieces])
+        self.widths = {n: s.doubt.shape[1] for n, s in stacked.items() if s.doubt.any()}
+        none = np.zeros((len(pieces), 0))
+        self.doubts = np.hstack([none, *(stacked[name].doubt for name in self.widths)])
+        self.low, self.high = (
+            np.hstack([none, *(bounds[n][i] for n in self.widths)]) for i in (0, 1)
+        )
+        scales = [observations.scales.get(name, 1e-30) for name in self.widths]
+        self.effects = self.doubts.mean(0) / np.repeat(
+            scales, np.array([*self.widths.values()], int)
+        )
+        """Each shift's doubt over the scale of its channel, or huge if that is not compared."""
+
+    def by_name(self, pieces: np.ndarray, shifts: Any) -> dict[str, Any]:
+        """In their own units."""
+        moves, ends = shifts * self.doubts[pieces], np.cumsum([0, *self.widths.values()])
+        return {n: moves[:, a:b] for n, a, b in zip(self.widths, ends, ends[1:], strict=False)}
+
+
+def _estimated(
+    state: State, params: Params, piece: Piece, compared: Collection[str], sensors: Sensors
+) -> dict[str, Start]:
+    """What was measured at the start, but is not compared, is taken as it is."""
+    data = piece.data
+    channels = marked_poses(state, params, data.channels, sensors) | data.channels
+    starts = estimate_start(state, data.time, channels, data.controls)
+    for name in starts.keys() & data.channels.keys() - set(compared):
+        first = np.isfinite(data.channels[name][0]).ravel()
+        starts[name].doubt[first[: len(starts[name].doubt)]] = 0
+    return starts
+
+
+def _stacked(state: State, name: str, told: Sequence[dict[str, Start]]) -> Start:
+    usual = np.asarray(state[name], float)
+    default = Start(usual, np.zeros(3 if name.endswith(".orientation") else usual.size))
+    return Start(*map(np.stack, zip(*(each.get(name, default) for each in told), strict=True)))
+
+
+def _loosen(start: Start, bounds: np.ndarray, key: str, free: Free) -> None:
+    """Set a part of every start free between bounds, in place."""
+    shape, doubt = start.value.shape[1:], (free.high - free.low) / DOUBTS_IN_BOUNDS
+    columns = np.ravel(pick(np.arange(start.doubt.shape[1]).reshape(shape), key, shape))
+    values = start.value.reshape(start.doubt.shape)
+    values[:, columns] = np.clip(values[:, columns], free.low, free.high)
+    start.doubt[:, columns] = doubt
+    bounds[:, :, columns] = [(end - values[:, columns]) / doubt for end in (free.low, free.high)]
+
+
+def _warn_of_untold(params: Params, names: Collection[str]) -> None:
+    topology, parts = params._static, {name.rpartition(".")[0] for name in names}
+    placed = {joint.b for joint in topology.joints if joint.name in parts}
+    untold = [
+        body.name
+        for row, body in enumerate(topology.bodies)
+        if body.motion == "dynamic" and body.name not in parts and row not in placed
+    ]
+    if untold:
+        warn(
+            f"The recordings do not tell where {quoted(untold)} is, so every window starts it as "
+            "the state has it. Give its position and velocity as Free(low, high, each=True)."
+        )
