@@ -38,6 +38,7 @@ from diffphys.simulation.reset import reset
 from diffphys.simulation.rollout import rollout, rollout_batch
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.step import step
+from diffphys.simulation.tangent import difference, perturb
 from diffphys.simulation.trajectory import Trajectory
 from diffphys.vehicle.parts import Vehicle
 
@@ -80,8 +81,10 @@ __all__ = [
     "build",
     "closest",
     "cloth_chain",
+    "difference",
     "fit",
     "load",
+    "perturb",
     "predict",
     "ray_cast",
     "read",

@@ -22,7 +22,7 @@ from diffphys.simulation.trajectory import Trajectory
 
 ON_BOUND = 1e-4
 """Closer than this fraction of the bounds, and than a tenth of its standard error."""
-POOR = 0.5
+POOR = 0.7
 """A mean error above this fraction of how much its channel varies."""
 
 _reset = jax.jit(reset)
@@ -33,14 +33,15 @@ def conclude(
     best: Candidate,
     recordings: Sequence[Trajectory],
     descent: dict[str, Any],
+    smoothed: np.ndarray | None,
     dropped: int,
     finished: bool,
 ) -> FitResult:
-    """`descent` is that stage's memory."""
+    """`descent` is that stage's memory, and `smoothed` the covariance from smoothing, if any."""
     space, (state, params) = objective.space, objective.scene
     found = objective.compare_all(np.arange(len(best.shifts)), best.point, best.shifts)
     fitted = jax.tree.map(lambda leaf: leaf[objective.fitted], found)
-    trust = assess(objective, best, fitted, descent.get("nudges"))
+    trust = assess(objective, best, fitted, descent.get("nudges"), smoothed)
     values = space.in_scene(best.point)
     params = params.replace({name: value for name, value in values.items() if name not in state})
     states = _states(objective, params, best, {n: v for n, v in values.items() if n in state})
@@ -97,6 +98,11 @@ def _warnings(
         yield (
             f"On a bound: {quoted(np.compress(bound, space.labels))}. The best value may lie "
             "beyond it, and the standard error does not hold there. Widen the bounds if you can."
+        )
+    if trust.rough:
+        yield (
+            "Small changes of the values change the motion erratically, so the standard errors are "
+            "too small, and a better fit may exist. Give a window, or a shorter one."
         )
     scales = objective.observations.scales
     if poor := [name for name, error in errors.items() if error > POOR * scales[name]]:

@@ -8,6 +8,7 @@ import numpy as np
 from diffphys.core.errors import DiffphysError
 from diffphys.core.records import Choice, Count, Numbers
 from diffphys.files.disk import PathLike
+from diffphys.fitting import surface
 from diffphys.fitting.conclusion import conclude
 from diffphys.fitting.descent import descend
 from diffphys.fitting.free import Free, Space
@@ -21,6 +22,8 @@ from diffphys.fitting.progress import stage
 from diffphys.fitting.result import FitResult
 from diffphys.fitting.search import Valley, search
 from diffphys.fitting.sensors import Sensor, check_sensors
+from diffphys.fitting.slopes import movable
+from diffphys.fitting.trust import CLUSTERS
 from diffphys.simulation.reset import reset
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.trajectory import Trajectory
@@ -96,7 +99,7 @@ def fit(
     objective = Objective(scene, space, pieces, fitted, observations, sensing, loss)
     journal = Journal(checkpoint, (objective.identity(), starts, iterations, seed, by_optax))
 
-    valley, finished = Valley(space.guess, space.guess), True
+    valley, smoothed, finished = Valley(space.guess, space.guess), None, True
     try:
         with stage("Searching ", progress and starts > 1) as journal.report:
             valley = search(objective, starts, seed, journal)
@@ -105,6 +108,9 @@ def fit(
                 descend(objective, valley, optimizer, iterations, journal)
             else:
                 _by_marquardt(objective, valley, iterations, journal)
+        if journal.best is not None and _can_smooth(objective, journal.memory["descent"]):
+            with stage("Smoothing ", progress) as journal.report:
+                smoothed = surface.smooth(objective, journal.best, seed, journal)
         _fit_held_out_starts(objective, journal)
     except KeyboardInterrupt:
         if journal.best is None:
@@ -114,7 +120,9 @@ def fit(
         raise DiffphysError("The simulation diverged. Start from other values, or raise substeps.")
     journal.write()
     descent = journal.memory["descent"]
-    result = conclude(objective, journal.best, everything, descent, valley.dropped, finished)
+    result = conclude(
+        objective, journal.best, everything, descent, smoothed, valley.dropped, finished
+    )
     if finished:
         journal.close()
     return result
@@ -131,6 +139,13 @@ def _by_marquardt(objective: Objective, valley: Valley, iterations: int, journal
         best, done = Candidate(now.point, now.shifts), len(now.losses) / (iterations + 1)
         journal.note("descent", now._asdict(), best, now.losses[-1], done)
     journal.report(1.0, now.losses[-1])
+
+
+def _can_smooth(objective: Objective, descent: dict[str, Any]) -> bool:
+    shared = len(objective.space.guess)
+    if not descent.get("rough") or movable(objective, descent["size"])[shared:].any():
+        return False
+    return shared <= surface.MOST_NUMBERS and len(objective.fitted) >= CLUSTERS
 
 
 def _fit_held_out_starts(objective: Objective, journal: Journal) -> None:

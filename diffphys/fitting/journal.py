@@ -14,7 +14,7 @@ from diffphys.files.archive import read_archive, write_archive
 from diffphys.files.disk import PathLike
 from diffphys.fitting.objective import Candidate
 
-KIND, STAGES = "fit's checkpoint", ("search", "descent")
+KIND, STAGES = "fit's checkpoint", ("search", "descent", "smoothing")
 INTERVAL = 5.0
 """The least time between two writes, in s."""
 

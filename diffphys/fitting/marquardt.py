@@ -16,6 +16,7 @@ from diffphys.fitting.slopes import (
     bounds,
     eliminated,
     first_nudges,
+    is_rough,
     movable,
     next_nudges,
     slopes_at,
@@ -43,6 +44,7 @@ class Position(NamedTuple):
     """Of the errors."""
     losses: np.ndarray
     idle: Any
+    rough: Any
 
 
 def marquardt(
@@ -58,7 +60,7 @@ def marquardt(
         now = Position(**memory)
     else:
         loss = objective.losses(pieces, start.point, start.shifts[pieces]).sum()
-        now = Position(*start, first_nudges(objective), 1.0, np.array([loss]), 0)
+        now = Position(*start, first_nudges(objective), 1.0, np.array([loss]), 0, 0)
     yield now
     while len(now.losses) <= iterations and now.idle < IDLE and np.isfinite(now.losses[-1]):
         at, moved = Candidate(now.point, now.shifts), movable(objective, now.size)
@@ -67,7 +69,14 @@ def marquardt(
         at, loss, gain = _best_step(objective, pieces, at, slopes, moved, now.losses[-1])
         nudges, size = next_nudges(objective, now.nudges, slopes), typical(slopes.size)
         idle = now.idle + 1 if gain <= ENOUGH * loss else 0
-        now = Position(*at, nudges, size, np.append(now.losses, loss), idle)
+        now = Position(
+            *at,
+            nudges,
+            size,
+            np.append(now.losses, loss),
+            idle,
+            int(is_rough(slopes, len(at.point))),
+        )
         yield now
 
 

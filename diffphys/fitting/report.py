@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from diffphys.core.errors import DiffphysError, warn
 from diffphys.core.named import split_name
 from diffphys.dynamics.joints.parts import DistanceJoint
 from diffphys.files.disk import write_file
-from diffphys.files.scene import SceneFile
+from diffphys.files.scene import SceneFile, load
 from diffphys.fitting.page import OVERLAY, overlay, page
 from diffphys.fitting.result import FitResult, plain
 from diffphys.simulation.reset import reset
@@ -58,6 +59,10 @@ def write_report(
     finite = json.loads(json.dumps(document), parse_constant=lambda _: None)
     write_file(summary, json.dumps(finite | {"recordings": starts}, indent=2) + "\n")
     write_file(fitted_scene, scene.text_with(_scene_values(result, scene, targets)))
+    try:
+        load(fitted_scene)
+    except DiffphysError as error:
+        warn(f"The fitted scene needs a change before it loads. {error}")
 
     cases = {}
     for number in np.unique(np.linspace(0, len(recordings) - 1, PLOTTED_RECORDINGS).astype(int)):

@@ -15,6 +15,7 @@ PART, LEAST_CHANGE = 0.2, 3e-3
 """A nudge should change the errors by this part of their size, and by this part of their scale."""
 VALUE_NUDGES, SHIFT_NUDGES = (1e-7, 1e-3, 0.05), (0.01, 1.0, 10.0)
 """The least, first and largest: in the free space, and in doubts."""
+ROUGH = 0.5
 WORTHWHILE = 0.01
 """A measured start is held while its noise is below this part of the errors."""
 
@@ -30,6 +31,8 @@ class Slopes(NamedTuple):
     """By how much the loss's own curvature is less."""
     changes: np.ndarray
     """`(pieces, unknowns)`: the root mean square change of the errors by each nudge."""
+    bends: np.ndarray
+    """The same of how far the mean of both nudges is from no nudge."""
     size: np.ndarray
     """`(pieces,)`: the same of the errors themselves."""
 
@@ -47,6 +50,13 @@ def next_nudges(objective: Objective, nudges: np.ndarray, slopes: Slopes) -> np.
 
 def typical(sizes: np.ndarray) -> np.ndarray:
     return np.sqrt((sizes**2).mean(0))
+
+
+def is_rough(slopes: Slopes, shared: int) -> bool:
+    """Whether most values change the errors about as irregularly as regularly."""
+    changes, bends = typical(slopes.changes)[:shared], typical(slopes.bends)[:shared]
+    felt = changes > LEAST_CHANGE / 10
+    return bool(felt.any() and np.median(bends[felt] / changes[felt]) > ROUGH)
 
 
 def movable(objective: Objective, size: float) -> np.ndarray:
@@ -85,10 +95,14 @@ def _slopes(
     sound = np.isfinite(found.losses).all(1).reshape(around.shape[:2])
     ahead, behind = np.split(np.where(sound[..., None], around, around[0])[1:], 2)
     spans = (ahead - behind).sum(-1)
+    two_sided = spans.T > 1.99 * nudges[moved]
 
     scores = np.zeros((len(pieces), found.losses.shape[1], count))
     curvature, softening = np.zeros((2, len(pieces), count, count))
-    changes, size, samples = np.zeros((len(pieces), count)), np.zeros(len(pieces)), 1e-30
+    (changes, bends), (size, samples) = (
+        np.zeros((2, len(pieces), count)),
+        np.zeros((2, len(pieces))),
+    )
     for name, flat in found.errors.items():
         errors = np.nan_to_num(flat.astype(float)).reshape(*sound.shape, *flat.shape[1:])
         ahead, behind = np.split(np.where(sound[..., None, None], errors, errors[0])[1:], 2)
@@ -96,6 +110,7 @@ def _slopes(
         slopes[..., moved] = np.moveaxis(
             (ahead - behind) / np.where(spans, spans, 1)[..., None, None], 0, -1
         )
+        bends[:, moved] += (((ahead + behind) / 2 - errors[0]) ** 2).sum((2, 3)).T * two_sided
         squares, kind = (errors[0] ** 2).sum(-1), objective.plan.loss
         weights = objective.observations.weights[name] * firmness(kind, squares)
         pulls = np.einsum("pscu,psc->psu", slopes, errors[0])
@@ -106,10 +121,8 @@ def _slopes(
         softening += _gram(np.sqrt(weights * yielding(kind, squares))[..., None] * pulls)
         changes += (slopes**2).sum((1, 2)) * nudges**2
         size, samples = size + squares.sum(1), samples + (squares > 0).sum(1)
-    samples = np.maximum(samples, 1)
-    return Slopes(
-        scores, curvature, softening, np.sqrt(changes.T / samples).T, np.sqrt(size / samples)
-    )
+    sizes = (np.sqrt(total.T / np.maximum(samples, 1)).T for total in (changes, bends, size))
+    return Slopes(scores, curvature, softening, *sizes)
 
 
 def _gram(rows: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from diffphys.fitting.slopes import (
     Slopes,
     eliminated,
     first_nudges,
+    is_rough,
     movable,
     next_nudges,
     slopes_at,
@@ -37,12 +38,21 @@ class Trust(NamedTuple):
     """In the free space, counting the priors."""
     undetermined: np.ndarray
     """By the data, and for a value that has no prior, by the others' priors too."""
+    rough: bool = False
+    """Whether the covariance rests on slopes that cannot bear it."""
 
 
 def assess(
-    objective: Objective, at: Candidate, found: Comparison, nudges: np.ndarray | None
+    objective: Objective,
+    at: Candidate,
+    found: Comparison,
+    nudges: np.ndarray | None,
+    smoothed: np.ndarray | None,
 ) -> Trust:
-    """By the sandwich estimate, with the starts eliminated. `found` is of the fitted pieces."""
+    """By the sandwich estimate, with the starts eliminated. `found` is of the fitted pieces.
+
+    `smoothed` is a covariance to take in its place.
+    """
     shared, space = len(at.point), objective.space
     if not 0 < shared <= MOST_NUMBERS:
         return Trust(np.full((shared, shared), np.nan), np.zeros(shared, bool))
@@ -65,9 +75,12 @@ def assess(
 
     known = np.isfinite(space.deviation)
     whole = covariance(EVEN + (space.stretch(at.point) / space.deviation) ** 2)
+    whole = whole if smoothed is None else smoothed + np.diag(np.diag(whole) * flat)
     by_data = flat | (np.diag(covariance(np.full(shared, EVEN))) > WIDE**2)
     with_priors = _without_flat(reduced, alone, felt & ~known)[1] | (np.diag(whole) > WIDE**2)
-    return Trust(whole, np.where(known, by_data, with_priors))
+    return Trust(
+        whole, np.where(known, by_data, with_priors), smoothed is None and is_rough(slopes, shared)
+    )
 
 
 def _settled_slopes(objective: Objective, at: Candidate, nudges: np.ndarray | None) -> Slopes:

@@ -92,9 +92,13 @@ def plot_comparison(
 
 def plot_losses(losses: Sequence[float]) -> bytes:
     with _grid(1, 1) as (figure, grid):
-        grid[0, 0].plot(losses, ".-")
-        grid[0, 0].set(xlabel="iteration", ylabel="loss", yscale="log" if any(losses) else "linear")
-        grid[0, 0].xaxis.get_major_locator().set_params(integer=True)
+        axes = grid[0, 0]
+        axes.plot(losses, ".-")
+        axes.set(xlabel="iteration", ylabel="loss")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        if losses and max(losses) > 100 * min(losses) > 0:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
         return _encoded(figure, "png")
 
 
