@@ -47,7 +47,7 @@ def aim() -> Task:
 
     def misses(throws: jax.Array) -> jax.Array:
         end = dp.rollout_batch(state, params, 288, vary={"ball.velocity": throws}, record=[]).final
-        return ((end["ball.position"] - jnp.array([0.0, 1.5, 0.6])) ** 2).sum(1)
+        return ((end["ball.position"] - jnp.array([0.0, 1.5, 0.3])) ** 2).sum(1)
 
     return Task(misses, np.array([5.0, 0.0, 0.0]), 1.0, 0.2, 200, 1e-4)
 
@@ -69,7 +69,7 @@ def push() -> Task:
 
 
 def swing_up(hidden: int = 32) -> Task:
-    state, params = dp.load(SCENE)
+    state, params = dp.load(SCENE, substeps=1)
     hanging = dp.reset(state, params, {"pivot.angle": np.pi})
 
     def cost(weights: jax.Array) -> jax.Array:
@@ -81,10 +81,11 @@ def swing_up(hidden: int = 32) -> Task:
                 "rail.force": STRONGEST * jnp.tanh(layers[:, 6] @ jnp.tanh(layers[:, :6] @ seen))
             }
 
-        return cost_of(dp.rollout(hanging, params, 150, policy=policy, record=NAMES))
+        path = dp.rollout(hanging, params, 150, policy=policy, record=NAMES)
+        return cost_of(path[100:])
 
     start = np.random.default_rng(0).normal(size=(hidden, 7)) * ([0.5] * 6 + [0.05])
-    return Task(jax.vmap(cost), start.ravel(), 0.1, 0.02, 1000, 0.6)
+    return Task(jax.vmap(cost), start.ravel(), 0.1, 0.02, 2000, 0.05)
 
 
 def adam(task: Task) -> Iterator[float]:

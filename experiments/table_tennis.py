@@ -11,11 +11,7 @@ from pathlib import Path
 
 import diffphys as dp
 
-FREE = {
-    "ball.restitution": (0, 1),
-    "ball.angular_velocity[0]": dp.Free(-500, 500, each=True),
-    "ball.angular_velocity[1]": dp.Free(-500, 500, each=True),
-}
+FREE = {"ball.restitution": (0, 1)}
 RADIUS, MASS = 0.02, 0.0027
 
 if __name__ == "__main__":

@@ -150,3 +150,11 @@ def test_tree_solve_with_armatures_and_any_ordered_axes_matches_a_dense_solve():
     found = solve(axis, arm, mass, turning, armature, push, drive, offset)
     assert_allclose(found.rate[:, 0], rates, rtol=1e-3, atol=1e-3)
     assert_allclose(found.velocity.ravel(), jacobian @ rates + bias[:, 0], rtol=1e-3, atol=1e-3)
+
+
+def test_perturbing_a_joint_moves_its_body():
+    state, params = dp.load(ROOT / "configs" / "cart_pole.toml")
+    names = ["rail.offset", "pivot.angle"]
+    moved = dp.perturb(state, [0.2, 0.3], names, params=params)
+    assert_allclose(moved["pole.position[0]"], 0.2 + 0.5 * np.sin(0.3), atol=1e-5)
+    assert_allclose(dp.difference(moved, state, names), [0.2, 0.3], atol=1e-5)

@@ -25,7 +25,8 @@ def test_simulate_writes_a_file_that_reads_back(tmp_path):
 
 
 def test_fit_of_the_sample_writes_a_result_a_scene_and_a_plot(tmp_path):
-    done = run("fit", BALL, SAMPLE, "--out", tmp_path)
+    (tmp_path / "<b>.csv").write_text(SAMPLE.read_text())
+    done = run("fit", BALL, tmp_path / "<b>.csv", "--held-out", SAMPLE, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     assert "Descending" in done.stderr
     result = json.loads((tmp_path / "result.json").read_text())
@@ -37,6 +38,10 @@ def test_fit_of_the_sample_writes_a_result_a_scene_and_a_plot(tmp_path):
         == result["values"]["ball.restitution"]
     )
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    assert 0 < result["standard_errors"]["ball.restitution"] < 1e-3
+    assert result["held_out_errors"] == pytest.approx(result["errors"], rel=0.02)
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;b&gt;.csv" in page and "<b>" not in page and "overlay.html" in page
 
 
 @pytest.mark.parametrize(

@@ -141,3 +141,15 @@ def test_step_lowers_for_other_platforms():
     step = jax.jit(lambda leaves: jax.tree.leaves(dp.step(*structure.unflatten(leaves))))
     exported = jax.export.export(step, platforms=["cuda", "tpu"])(leaves)
     assert "custom_call" not in exported.mlir_module()
+
+
+def test_difference_undoes_perturb_and_linearises_a_step():
+    state, params = dp.build(dp.Body("rock", None, mass=2.0, orientation=(0.6, 0.8, 0, 0)), dt=0.1)
+    change = np.linspace(-1, 1, 12)
+    assert_allclose(dp.difference(dp.perturb(state, change), state), change, atol=1e-6)
+
+    def following(change):
+        return dp.difference(dp.step(dp.perturb(state, change), params), dp.step(state, params))
+
+    expected = np.eye(12) + 0.1 * np.eye(12, k=6)
+    assert_allclose(jax.jacfwd(following)(np.zeros(12)), expected, atol=1e-5)

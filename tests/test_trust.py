@@ -1,5 +1,6 @@
 """What a fit says of itself, and how it stops and resumes."""
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -126,3 +127,24 @@ def test_interrupted_fit_gives_its_best_and_resumes_to_the_same_end(
     assert fit(swing(), **options).values == whole.values
     assert stage == "search" or "search" not in notes[before:]
     assert not options["checkpoint"].exists()
+
+
+def test_a_rough_loss_is_smoothed_and_its_error_is_that_of_the_ripples():
+    """Each gauge has a ripple of its own phase, far finer than the valley."""
+
+    def gauge(state, params):
+        return state["bob.position[0]"] + 0.05 * jnp.sin(
+            1e5 * params["spring.damping"] + 1e3 * state["time"]
+        )
+
+    clean = [
+        dp.Trajectory(TIME + 7 * i, {"gauge": exact(TIME, start=0.3, velocity=0)})
+        for i in range(16)
+    ]
+    state, params = oscillator(40, 1.0)
+    state = state.replace({"bob.position[0]": 1.3, "bob.velocity[0]": 0.0})
+    result = dp.fit(
+        state, params, clean, {"spring.damping": (0, 2)}, sensors={"gauge": gauge}, starts=64
+    )
+    assert result.values["spring.damping"] == pytest.approx(0.4, abs=0.02)
+    assert 1e-4 < result.standard_errors["spring.damping"] < 0.02

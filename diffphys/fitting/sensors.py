@@ -79,15 +79,9 @@ def marked_poses(
     state: State, params: Params, channels: Mapping[str, np.ndarray], sensors: Sensors
 ) -> dict[str, np.ndarray]:
     """The poses of bodies without joints, as far as their markers tell."""
-    topology, poses = params._static, {}
-    jointed = {
-        topology.bodies[i].name
-        for joint in topology.joints
-        for i in (joint.a, joint.b)
-        if 0 <= i < len(topology.bodies)
-    }
+    poses = {}
     markers = {n: s for n, s in sensors if isinstance(s, Marker) and n in channels}
-    for body in sorted({marker.body for marker in markers.values()} - jointed):
+    for body in sorted({marker.body for marker in markers.values()} - jointed_bodies(params)):
         own = {name: marker.offset for name, marker in markers.items() if marker.body == body}
         offsets, places = np.array([*own.values()]), np.stack([channels[n] for n in own], 1)
         name = f"{body}.orientation"
@@ -99,6 +93,11 @@ def marked_poses(
         arms = np.stack([rotated(turns, np.tile(o, (len(turns), 1))) for o in offsets], 1)
         poses[f"{body}.position"] = np.ma.masked_invalid(places - arms).mean(1).filled(np.nan)
     return poses
+
+
+def jointed_bodies(params: Params) -> set[str]:
+    rows = {row for joint in params._static.joints for row in (joint.a, joint.b)}
+    return {body.name for row, body in enumerate(params._static.bodies) if row in rows}
 
 
 def _aligned(offsets: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -9,9 +9,10 @@ from diffphys.core.errors import quoted, warn
 from diffphys.core.named import pick, split_name
 from diffphys.fitting.free import Free
 from diffphys.fitting.observations import Observations, Piece
-from diffphys.fitting.sensors import Sensors, marked_poses
+from diffphys.fitting.sensors import Sensors, jointed_bodies, marked_poses
 from diffphys.fitting.starts import Start, estimate_start
 from diffphys.simulation.state import Params, State
+from diffphys.view.bodies import is_ball
 
 LEEWAY = 10.0
 """The standard deviation of a shift's prior, in doubts. It only holds what the data do not."""
@@ -70,7 +71,23 @@ def _estimated(
     for name in starts.keys() & data.channels.keys() - set(compared):
         first = np.isfinite(data.channels[name][0]).ravel()
         starts[name].doubt[first[: len(starts[name].doubt)]] = 0
-    return starts
+    return _unseen_spins(state, params, data.time, channels) | starts
+
+
+def _unseen_spins(
+    state: State, params: Params, time: np.ndarray, channels: Mapping[str, np.ndarray]
+) -> dict[str, Start]:
+    """A ball's spin does not show, but turns its bounces. Its prior spans the rate of rolling."""
+    spins = {}
+    for row, body in enumerate(params._static.bodies):
+        name, loose = f"{body.name}.angular_velocity", body.name not in jointed_bodies(params)
+        ball = is_ball(params, row) and f"{body.name}.radius" in params
+        if loose and ball and f"{body.name}.position" in channels:
+            level = np.diff(channels[f"{body.name}.position"][:, :2], axis=0).T / np.diff(time)
+            speed = np.ma.median(np.ma.masked_invalid(abs(level)), 1).filled(0).max()
+            doubt = speed / float(params[f"{body.name}.radius"]) / LEEWAY
+            spins[name] = Start(np.asarray(state[name], float), np.full(3, doubt))
+    return {name: start for name, start in spins.items() if start.doubt.any()}
 
 
 def _stacked(state: State, name: str, told: Sequence[dict[str, Start]]) -> Start:
