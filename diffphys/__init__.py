@@ -5,6 +5,7 @@ from diffphys.cloth.chain import cloth_chain
 from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, DiffphysWarning
 from diffphys.dynamics.joints.parts import (
+    Actuator,
     ConeTwist,
     Constraint,
     DistanceJoint,
@@ -16,7 +17,9 @@ from diffphys.dynamics.joints.parts import (
     Slider,
 )
 from diffphys.dynamics.parts import Body, Force, Pair, Plane, Spring
+from diffphys.files.bvh import read_bvh
 from diffphys.files.recording import read_trajectory
+from diffphys.files.robots.robot import Robot
 from diffphys.files.scene import load
 from diffphys.files.state import read_state, write_state
 from diffphys.files.trajectory import write_trajectory
@@ -28,9 +31,13 @@ from diffphys.fitting.sensors import Marker
 from diffphys.geometry.compound import Compound
 from diffphys.geometry.meshes import ConvexHull, Heightfield, Mesh
 from diffphys.geometry.shapes import Box, Capsule, Cylinder, Sphere
+from diffphys.ragdoll.limbs import Limb
+from diffphys.ragdoll.ragdoll import Ragdoll
+from diffphys.ragdoll.skeleton import Animation, Pose, Skeleton
 from diffphys.simulation.batch import batch
 from diffphys.simulation.build import build
 from diffphys.simulation.devices import use_all_cores
+from diffphys.simulation.joints.space import JointSpace
 from diffphys.simulation.probing import Hit
 from diffphys.simulation.queries import closest, ray_cast, shape_cast, sphere_cast
 from diffphys.simulation.readouts import read
@@ -43,6 +50,8 @@ from diffphys.simulation.trajectory import Trajectory
 from diffphys.vehicle.parts import Vehicle
 
 __all__ = [
+    "Actuator",
+    "Animation",
     "Body",
     "Box",
     "Capsule",
@@ -63,13 +72,19 @@ __all__ = [
     "Heightfield",
     "Hinge",
     "Hit",
+    "JointSpace",
+    "Limb",
     "Marker",
     "Mesh",
     "Pair",
     "Params",
     "Plane",
     "PointJoint",
+    "Pose",
+    "Ragdoll",
+    "Robot",
     "SixDof",
+    "Skeleton",
     "Slider",
     "SoftBody",
     "Sphere",
@@ -88,6 +103,7 @@ __all__ = [
     "predict",
     "ray_cast",
     "read",
+    "read_bvh",
     "read_state",
     "read_trajectory",
     "reset",

@@ -28,6 +28,8 @@ from diffphys.geometry.shapes import Shape
 
 WORLD = "world"
 WATER, DEFAULT_FRICTION = 1000.0, 0.5
+TRACE = {"mass": 1e-6, "inertia": 1e-9}
+"""What a massless body has, to keep its inverses finite."""
 FRICTION = Numbers(low=0)
 RESTITUTION = Numbers(low=0, high=1)
 STIFFNESS = Numbers("N/m", low=0)
@@ -54,6 +56,14 @@ class Inertia(Numbers):
 @dataclass(frozen=True)
 class Part(Record):
     """The base of everything that `build` takes."""
+
+
+@dataclass(frozen=True)
+class Preset(Record):
+    """The base of what `build` takes in place of the parts that it is made of."""
+
+    def parts(self) -> list[Part]:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +105,7 @@ class Body(Touchable):
     Give it `mass` or `density`; with neither it is as dense as water. `inertia` is about the centre
     of mass, in the body's axes, and is the uniform shape's if left out. `drag` is the c of a force
     -c |v| v. A kinematic body keeps to its velocity whatever hits it, and a static one never moves.
+    A `massless` body only carries one joint to the next.
     """
 
     kind = "body"
@@ -111,8 +122,16 @@ class Body(Touchable):
     angular_velocity: Any = ruled(vector("rad/s"), ZERO)
     drag: float | None = ruled(Numbers("kg/m", low=0), None)
     motion: str = ruled(Choice(("dynamic", "kinematic", "static")), "dynamic")
+    massless: bool = ruled(FLAG, False)
 
     def _check_together(self) -> None:
+        if self.massless:
+            given = (self.shape, self.mass, self.density, self.inertia, self.drag)
+            if self.motion != "dynamic" or any(value is not None for value in given):
+                raise DiffphysError(
+                    "it is massless, so it must be dynamic, and have no shape or mass."
+                )
+            return
         if self.mass is not None and self.density is not None:
             raise DiffphysError("mass and density are both given. Leave one out.")
         if self.shape is None and self.mass is None and self.motion == "dynamic":

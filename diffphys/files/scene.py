@@ -4,39 +4,56 @@ import copy
 import dataclasses
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import tomli_w
 
 from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, located, suggestion
+from diffphys.core.named import split_name
 from diffphys.core.records import Choice, Record
-from diffphys.dynamics.joints.parts import JOINTS, Gear
+from diffphys.dynamics.joints.parts import JOINTS, Actuator, Gear
 from diffphys.dynamics.parts import Body, Pair, Part, Plane, Spring
 from diffphys.files.disk import PathLike, check_format, read_text
+from diffphys.files.robots.robot import SUFFIXES, Robot
 from diffphys.geometry.compound import SHAPES, Piece
 from diffphys.geometry.mesh_files import read_mesh
 from diffphys.geometry.shapes import Shape
+from diffphys.ragdoll.ragdoll import Ragdoll
 from diffphys.simulation.build import build
+from diffphys.simulation.reset import reset
 from diffphys.simulation.settings import Settings
 from diffphys.simulation.state import Params, State
 from diffphys.vehicle.parts import Vehicle
 
 FORMAT = 1
-KINDS: list[type[Part]] = [Plane, Body, Spring, *JOINTS.values(), Gear, Pair]
-KINDS += [Cloth, SoftBody, Vehicle]
+KINDS: list[type[Record]] = [Plane, Body, Spring, *JOINTS.values(), Gear, Actuator, Pair]
+KINDS += [Cloth, SoftBody, Vehicle, Robot, Ragdoll]
 PARTS = {part.kind: part for part in KINDS}
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
-SECTIONS = ("data", "fit")
+SECTIONS = ("values", "data", "fit")
 
 RecordT = TypeVar("RecordT", bound=Record)
 
 
 def load(path: PathLike, **settings: Any) -> tuple[State, Params]:
-    """Build the scene in a TOML file. Keywords of `build` override those in the file."""
-    return SceneFile.read(path).build(**settings)
+    """Build the scene in a TOML, URDF or MJCF file.
+
+    Keywords of `build` override those in the file. A robot's file also takes those of `Robot`.
+    """
+    scene = SceneFile.read(path)
+    if _is_robot(path):
+        own = [key for key in settings if key in Robot.__dataclass_fields__]
+        scene.document["robot"][0].update({key: settings.pop(key) for key in own})
+    return scene.build(**settings)
+
+
+def _is_robot(path: PathLike) -> bool:
+    return str(path).lower().endswith(SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -46,6 +63,8 @@ class SceneFile:
 
     @staticmethod
     def read(path: PathLike) -> "SceneFile":
+        if _is_robot(path):
+            return SceneFile(path, {"robot": [{"file": str(Path(path).absolute())}]})
         with located(path):
             try:
                 document = tomllib.loads(read_text(path))
@@ -57,8 +76,17 @@ class SceneFile:
 
     def build(self, **settings: Any) -> tuple[State, Params]:
         stored = {key: self.document[key] for key in SETTINGS if key in self.document}
-        with located(self.path):
-            return build([part for part, _ in self._parts()], **(stored | settings))
+        with nullcontext() if _is_robot(self.path) else located(self.path):
+            parts: list[Any] = []
+            for part, _ in self._parts():
+                own, gravity = part._read() if isinstance(part, Robot) else (part, None)
+                parts.append(own)
+                stored |= (
+                    {"gravity": gravity} if gravity is not None and _is_robot(self.path) else {}
+                )
+            return _with_values(
+                *build(parts, **(stored | settings)), self.document.get("values", {})
+            )
 
     def section(self, name: str, keys: list[str]) -> dict[str, Any]:
         """The [data] or [fit] table."""
@@ -73,9 +101,17 @@ class SceneFile:
         Its mesh files get absolute paths, so that it can be saved in any folder.
         """
         scene = SceneFile(self.path, {"format": FORMAT} | copy.deepcopy(self.document))
-        tables = {vars(part)["name"]: (part, table) for part, table in scene._parts()}
+        tables = {
+            vars(part)["name"]: (part, table)
+            for part, table in scene._parts()
+            if isinstance(part, Part)
+        }
         for name, value in values.items():
             owner, *pieces, field = name.split(".") if "." in name else ("", name)
+            if owner and owner not in tables:
+                scene.document.setdefault("values", {})[name] = value
+                continue
+            scene.document.get("values", {}).pop(name, None)
             part, table = tables[owner] if owner else (Settings(), scene.document)
             if pieces:
                 table = table["shape"]["pieces"][int(pieces[0])]
@@ -89,15 +125,17 @@ class SceneFile:
                     table.pop(world, None)
         return tomli_w.dumps(scene.document)
 
-    def _parts(self) -> Iterator[tuple[Part, dict[str, Any]]]:
+    def _parts(self) -> Iterator[tuple[Record, dict[str, Any]]]:
         """Each part, and the table that it was made from."""
         for kind, part in PARTS.items():
             tables = self.document.get(kind, [])
             if not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
                 raise DiffphysError(f"each {kind} must be a table headed [[{kind}]].")
             for table in tables:
-                for key in ("file", "detail") if part is Cloth else ():
+                for key in ("file", "detail") if part in (Cloth, Robot) else ():
                     _make_absolute(table, key, Path(self.path))
+                for key in table["packages"] if isinstance(table.get("packages"), dict) else ():
+                    _make_absolute(table["packages"], key, Path(self.path))
                 with_shape = (
                     {"shape": self._shape_of(part, table)} if issubclass(part, Body) else {}
                 )
@@ -106,6 +144,18 @@ class SceneFile:
     def _shape_of(self, kind: type[Part], body: Mapping[str, Any]) -> Record | None:
         with located(kind._label(body.get("name"))):
             return None if body.get("shape") is None else _shape(body["shape"], Path(self.path))
+
+
+def _with_values(state: State, params: Params, values: Any) -> tuple[State, Params]:
+    with located("[values]"):
+        if not isinstance(values, dict) or any(isinstance(v, dict) for v in values.values()):
+            raise DiffphysError('needs lines like "elbow.angle" = 0.5, with the name in quotes.')
+        starts, rules = {n: v for n, v in values.items() if n in state}, dict(params._static.rules)
+        for name in values.keys() - starts.keys():
+            params = params.replace({name: values[name]})
+            whole = split_name(name)[0]
+            rules[whole].check(whole, np.asarray(params[whole]))
+        return reset(state, params, starts) if starts else state, params
 
 
 def make_record(kind: type[RecordT], table: Mapping[str, Any]) -> RecordT:

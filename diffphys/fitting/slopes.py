@@ -95,7 +95,7 @@ def _slopes(
     sound = np.isfinite(found.losses).all(1).reshape(around.shape[:2])
     ahead, behind = np.split(np.where(sound[..., None], around, around[0])[1:], 2)
     spans = (ahead - behind).sum(-1)
-    two_sided = spans.T > 1.99 * nudges[moved]
+    two_sided = 1.99 * nudges[moved] < spans.T
 
     scores = np.zeros((len(pieces), found.losses.shape[1], count))
     curvature, softening = np.zeros((2, len(pieces), count, count))

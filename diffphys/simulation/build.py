@@ -15,13 +15,25 @@ from diffphys.core.errors import DiffphysError, located
 from diffphys.core.named import Layout, tabulate
 from diffphys.core.records import Numbers, Record
 from diffphys.dynamics.joints.parts import Constraint, Joint
-from diffphys.dynamics.parts import WATER, Body, Force, Law, Pair, Part, Plane, Spring
+from diffphys.dynamics.parts import (
+    TRACE,
+    WATER,
+    Body,
+    Force,
+    Law,
+    Pair,
+    Part,
+    Plane,
+    Preset,
+    Spring,
+)
 from diffphys.simulation.anchors import with_frames, with_rest_length
 from diffphys.simulation.cloth.substeps import with_substeps
 from diffphys.simulation.contact.budget import choose_budget
 from diffphys.simulation.functions import user_constraints, user_forces
 from diffphys.simulation.readouts import with_coordinates
 from diffphys.simulation.relations import (
+    actuator_entries,
     check_names,
     cloth_structure,
     gear_entries,
@@ -38,7 +50,7 @@ from diffphys.vehicle import setup as vehicle_setup
 from diffphys.vehicle.parts import Vehicle
 
 
-def build(*parts: Part | Iterable[Any], **settings: Any) -> tuple[State, Params]:
+def build(*parts: Part | Preset | Iterable[Any], **settings: Any) -> tuple[State, Params]:
     """Check a scene, and return its starting state and its parameters.
 
     Args:
@@ -81,6 +93,8 @@ def _flatten(parts: Iterable[Any]) -> Iterator[Part]:
     for part in parts:
         if isinstance(part, Part):
             yield part
+        elif isinstance(part, Preset):
+            yield from _flatten(part.checked().parts())
         elif isinstance(part, list | tuple | Iterator):
             yield from _flatten(part)
         else:
@@ -91,6 +105,8 @@ def _flatten(parts: Iterable[Any]) -> Iterator[Part]:
 
 def _completed(part: Part, bodies: dict[str, Body], scene: Settings) -> Part:
     """The part, with those defaults filled in that depend on its other fields or on the scene."""
+    if isinstance(part, Body) and part.massless:
+        return replace(part, mass=TRACE["mass"], inertia=TRACE["inertia"])
     if isinstance(part, Body):
         with located(part.label):
             shape = part.shape and part.shape._mended(part.motion == "dynamic")
@@ -156,13 +172,14 @@ def _params(scene: Settings, parts: list[Any]) -> Params:
         contact=scene.contact,
         sweeps=scene.sweeps,
         restitution_threshold=float(scene.restitution_threshold),
-        bodies=tuple(BodyEntry(part.name, part.motion) for part in parts if isinstance(part, Body)),
+        bodies=tuple(BodyEntry(p.name, p.motion, p.massless) for p in parts if isinstance(p, Body)),
         planes=tuple(part.name for part in parts if isinstance(part, Plane)),
         springs=tuple(Link(p.name, p.a, p.b) for p in parts if isinstance(p, Spring)),
         touching=replace(touching, budget=choose_budget(touching, scene.contact_budget, values)),
         forces=tuple((p.name, p.function) for p in parts if isinstance(p, Force)),
         joints=tuple(joint_entries(parts)),
         gears=tuple(gear_entries(parts)),
+        actuators=tuple(actuator_entries(parts)),
         constraints=tuple((p.name, p.function) for p in parts if isinstance(p, Constraint)),
         cloth=cloth_structure(parts, touching),
         vehicles=tuple(vehicle_entries(parts)),

@@ -8,7 +8,7 @@ from diffphys.cloth.setup import entry
 from diffphys.cloth.structure import Structure
 from diffphys.core.errors import DiffphysError, suggestion
 from diffphys.core.frozen import Frozen
-from diffphys.dynamics.joints.parts import Constraint, Gear, Hinge, Joint, Slider
+from diffphys.dynamics.joints.parts import Actuator, Constraint, Gear, Hinge, Joint, Slider
 from diffphys.dynamics.parts import WORLD, Body, Connection, Pair, Plane, Spring
 from diffphys.simulation.contact.structure import Group, Owned, Touching
 from diffphys.simulation.joints.structure import JointEntry
@@ -118,6 +118,11 @@ def joint_entries(parts: list[Any]) -> Iterator[JointEntry]:
             )
         rope = getattr(joint, "rope", False)
         yield JointEntry(joint.name, joint.kind, rows[joint.a], rows[joint.b], rope)
+    for body in (body for body in bodies if body.massless):
+        if [sum(getattr(joint, end) == body.name for joint in joints) for end in "ab"] != [1, 1]:
+            raise DiffphysError(
+                f"{body.label}: it is massless, so it must be b of one joint, and a of one other."
+            )
     if any(isinstance(part, Constraint) for part in parts):
         loose = dynamic - {end for joint in joints for end in (joint.a, joint.b)}
         yield from (JointEntry(None, None, -1, row) for row in sorted(map(rows.__getitem__, loose)))
@@ -127,6 +132,22 @@ def gear_entries(parts: list[Any]) -> Iterator[tuple[str, int, int]]:
     joints = [part.name for part in parts if isinstance(part, Joint)]
     for gear in (part for part in parts if isinstance(part, Gear)):
         yield gear.name, joints.index(gear.a), joints.index(gear.b)
+
+
+def actuator_entries(parts: list[Any]) -> Iterator[tuple[str, str]]:
+    joints = {part.name: part for part in parts if isinstance(part, Hinge | Slider)}
+    for part in (part for part in parts if isinstance(part, Actuator)):
+        if (joint := joints.get(part.joint)) is None:
+            raise DiffphysError(
+                f'{part.label}: joint is "{part.joint}", but must be a hinge or a slider. '
+                f"{suggestion(part.joint, joints)}"
+            )
+        if part.drives == "target" and joint.motor_stiffness is None:
+            raise DiffphysError(
+                f'{part.label}: "{joint.name}" needs a motor_stiffness for a target.'
+            )
+        effort = "torque" if isinstance(joint, Hinge) else "force"
+        yield part.name, f"{joint.name}.{effort if part.drives == 'effort' else 'target'}"
 
 
 def _check_ends(part: Connection | Pair, known: list[str], wanted: str) -> None:

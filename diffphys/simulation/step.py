@@ -21,8 +21,8 @@ from diffphys.simulation.cloth.system import ClothSystem
 from diffphys.simulation.contact.overflow import reported
 from diffphys.simulation.controls import Control, as_arrays, whole_controls, with_velocities
 from diffphys.simulation.functions import user_constraints
-from diffphys.simulation.joints.derive import steered
-from diffphys.simulation.loads import accelerate
+from diffphys.simulation.joints.derive import actuated, steered
+from diffphys.simulation.loads import accelerate, light_efforts
 from diffphys.simulation.model import Model, derive
 from diffphys.simulation.state import Params, State, check_together, later
 from diffphys.simulation.topology import FLAGS, MOTION_FIELDS, Topology
@@ -77,6 +77,7 @@ class Passing(NamedTuple):
 
 def advance(model: Model, state: State, control: Control) -> State:
     """One step, with worlds last."""
+    control = actuated(model.params, control)
     motion = packing.unpack_motion(_driven(model, state, control), model.bodies)
     substeps = _verlet if model.topology.integrator == "verlet" else integrate
     moved = substeps(model, state, control, motion)
@@ -165,7 +166,7 @@ def _systems(model: Model, control: Control, now: State) -> list[System]:
     joints = steered(model.joints, model.topology.structure, control)
     if model.topology.constraints:
         joints = replace(joints, couplings=joints.couplings._replace(gauge=gauge))
-    return [*systems, Joints(joints)]
+    return [*systems, Joints(joints, partial(light_efforts, model, control, now))]
 
 
 def _driven(model: Model, state: State, control: Control) -> State:

@@ -26,6 +26,7 @@ TWISTS = ("rolling_friction", "spinning_friction")
 class BodyEntry(NamedTuple):
     name: str
     motion: str
+    massless: bool
 
 
 class Link(NamedTuple):
@@ -50,6 +51,8 @@ class Topology:
     joints: tuple[JointEntry, ...]
     gears: tuple[tuple[str, int, int], ...]
     """The name and the two joints of each."""
+    actuators: tuple[tuple[str, str], ...]
+    """The name of each, and of the control that it sets."""
     constraints: tuple[tuple[str, Callable[..., Any]], ...]
     cloth: ClothStructure | None
     vehicles: tuple[VehicleEntry, ...]
@@ -97,7 +100,8 @@ class Topology:
     def structure(self) -> Structure | None:
         if not self.joints:
             return None
-        return Structure(self.joints, self.gears, self.moves("dynamic"), self.layout)
+        massless = np.array([body.massless for body in self.bodies])
+        return Structure(self.joints, self.gears, self.moves("dynamic"), massless, self.layout)
 
     @cached_property
     def ties(self) -> np.ndarray:
@@ -117,6 +121,7 @@ class Topology:
         vectors = [f"{b.name}.{field}" for b in self.bodies for field in CONTROLS.get(b.motion, ())]
         vectors += [f"{name}.wind" for name in cloths]
         numbers = [f"{entry.name}.{field}" for entry in self.vehicles for field in Driver._fields]
+        numbers += [f"{name}.input" for name, _ in self.actuators]
         shapes = {field.name: field.shape for field in fields}
         return shapes | dict.fromkeys(vectors, (3,)) | dict.fromkeys(numbers, ())
 

@@ -1,4 +1,4 @@
-"""The rows of each axis that can move: its lock or limits, friction, motor, damper and armature."""
+"""The rows of each axis: its lock or limits, friction, motor, spring, damper and armature."""
 
 from typing import Any, NamedTuple
 
@@ -32,6 +32,11 @@ class Motors(NamedTuple):
     """Marks the velocity motors that have no gain."""
 
 
+class Springs(NamedTuple):
+    stiffness: Array
+    rest: Array
+
+
 class Laws(NamedTuple):
     """Arrays `(axes, worlds)`. What no joint of the scene has is None."""
 
@@ -40,6 +45,11 @@ class Laws(NamedTuple):
     motors: Motors | None
     damping: Array | None
     armature: Array | None
+    springs: Springs | None
+
+    @property
+    def passive(self) -> bool:
+        return any(law is not None for law in (self.damping, self.armature, self.springs))
 
 
 class Stop(NamedTuple):
@@ -104,10 +114,15 @@ def friction_row(friction: Array, span: Array) -> Row:
     return Row(FIRM, low=-friction * span, high=friction * span)
 
 
+def steadying(stiffness: Array, mobility: Any, h: float) -> Array:
+    """The damping by which a stiff spring turns implicit, as in `elastic`."""
+    stiff = h**2 * mobility * stiffness
+    return h * stiffness * stiff / (1 + stiff)
+
+
 def motor_row(motors: Motors, short: Array, mobility: Any, h: float, span: Array) -> Row:
-    """`short` is the target less the position. A stiff motor turns implicit, as in `elastic`."""
-    stiff = h**2 * mobility * motors.stiffness
-    damping = motors.damping + h * motors.stiffness * stiff / (1 + stiff)
+    """`short` is the target less the position."""
+    damping = motors.damping + steadying(motors.stiffness, mobility, h)
     force = motors.stiffness * short + motors.damping * motors.target_rate
     most = motors.max_effort * span
     return Row(
@@ -119,9 +134,13 @@ def motor_row(motors: Motors, short: Array, mobility: Any, h: float, span: Array
     )
 
 
-def passive_row(laws: Laws, before: Array, span: Array, intact: Array) -> Row:
-    """A damper resists the rate, and an armature its change from `before`."""
-    damper = 0.0 if laws.damping is None else laws.damping * span
-    if laws.armature is None:
-        return Row(damper)
-    return Row(damper + laws.armature * intact, before, -damper * before)
+def passive_row(before: Array, damper: Any, late: Any, armature: Any, push: Any) -> Row:
+    """An armature resists the rate's change from `before`. A damper resists the rate, of which it
+    takes the fraction `late` after the pass, and the rest before."""
+    return Row(damper * late + armature, before, push - damper * before)
+
+
+def lateness(damper: Any, mobility: Any) -> Any:
+    """In the velocity pass. A soft damper takes the drift's rate again, which is of second order."""
+    stiff = (2 * damper * mobility) ** 2
+    return stiff / (1 + stiff)

@@ -12,7 +12,7 @@ from diffphys.core.kernels import fence, product
 from diffphys.core.vectors import Mat3, Vec3, select
 from diffphys.dynamics.bodies import Bodies, Motion, Spatial, at_bodies
 from diffphys.dynamics.joints.forest import Forest, places
-from diffphys.dynamics.joints.placement import Frames, Placement
+from diffphys.dynamics.joints.placement import Placement
 from diffphys.dynamics.joints.snap import strain
 from diffphys.dynamics.joints.tree import Tree
 
@@ -59,7 +59,7 @@ def reactions(forest: Forest, at: Placement, of_nodes: Array) -> Spatial:
 
 
 def mobility(
-    forest: Forest, frames: Frames, at: Placement, bodies: Bodies, motion: Motion
+    forest: Forest, ends: np.ndarray, at: Placement, bodies: Bodies, motion: Motion
 ) -> Array:
     """The inverse mass of each axis, if its two bodies were free. It only tunes the solver."""
     at, bodies, motion = jax.lax.stop_gradient((at, bodies, motion))
@@ -72,7 +72,7 @@ def mobility(
         weighted = weight.apply_transposed(torque)
         return inverse_mass * slides + weighted.dot(weighted)
 
-    return fence(side(frames.a.body, at.arm_a) + side(frames.b.body, at.arm_b))
+    return fence(side(ends[0], at.arm_a) + side(ends[1], at.arm_b))
 
 
 def to_nodes(forest: Forest, of_bodies: Any) -> Any:

@@ -68,6 +68,8 @@ class Mechanism:
     forest: Forest
     bodies: Bodies
     frames: Frames
+    bearers: np.ndarray
+    """`(2, joints)`: on each side, the nearest body that has mass."""
     laws: Laws
     couplings: Couplings
     strength: Array | None
@@ -104,7 +106,7 @@ class Mechanism:
         at, now = self.measure(motion, memory.coordinates)
         if self.has_rows or self.couplings.gears:
             position = linkage.on_axes(forest, at.position)
-            mobility = linkage.mobility(forest, self.frames, at, self.bodies, motion)
+            mobility = linkage.mobility(forest, self.bearers, at, self.bodies, motion)
         nodes = linkage.make_tree(
             forest, at, self.bodies, motion, memory.total.reaction.linear, self.h
         )
@@ -134,11 +136,14 @@ class Mechanism:
         return on_b.plus(on_a, -1.0)
 
     def energy(self, motion: Motion, last: Coordinates) -> Array:
-        """Of armatures, and of soft locks and limits."""
+        """Of armatures and springs, and of soft locks and limits."""
         (at, now), energy = self.measure(motion, last), jnp.zeros((1, 1))
         if self.laws.armature is not None:
             rate = linkage.on_axes(self.forest, at.swivelled(now.rate))
             energy += self.laws.armature * self.intact(now) * rate**2 / 2
+        if springs := self.laws.springs:
+            stretch = linkage.on_axes(self.forest, at.position) - springs.rest
+            energy += springs.stiffness * self.intact(now) * stretch**2 / 2
         if self.laws.limits:
             stop = self.stop(at, now)
             soft = stop.pressed & (stop.compliance > 0)

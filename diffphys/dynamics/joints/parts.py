@@ -14,13 +14,15 @@ from diffphys.core.errors import DiffphysError
 from diffphys.core.records import (
     FLAG,
     ORIENTATION,
+    Choice,
     Direction,
     Numbers,
+    PartName,
     describe_shape,
     ruled,
     vector,
 )
-from diffphys.dynamics.parts import RESTITUTION, Connection, Law
+from diffphys.dynamics.parts import RESTITUTION, Connection, Law, Part
 
 LINEAR, ANGULAR = (0, 1, 2), (3, 4, 5)
 ALL = LINEAR + ANGULAR
@@ -30,6 +32,14 @@ MOTOR = ("target", "target_rate", "motor_stiffness", "motor_damping", "max_effor
 
 def _per_axis(unit: str, low: float = -np.inf) -> Any:
     return ruled(Numbers(unit, shapes=((), (3,), (6,)), low=low), None)
+
+
+def _check_range(lower: float | None, upper: float | None) -> None:
+    if lower is not None and upper is not None and lower > upper:
+        raise DiffphysError(
+            f"lower is {lower:g}, but must not be above upper, {upper:g}. For no limits, leave "
+            "both out."
+        )
 
 
 @dataclass(frozen=True)
@@ -78,11 +88,14 @@ class Joint(Connection):
 class Moving(Joint):
     """A joint with axes that move. Each field here is one number, or one for each such axis.
 
-    The motor exerts `motor_stiffness (target - position) + motor_damping (target_rate - rate)`, up
-    to `max_effort`. With neither gain, it holds `target_rate` exactly if it can.
+    A spring of `stiffness` pulls towards `rest`. The motor exerts
+    `motor_stiffness (target - position) + motor_damping (target_rate - rate)`, up to `max_effort`.
+    With neither gain, it holds `target_rate` exactly if it can.
     """
 
     friction: Any = _per_axis("N or N m", low=0)
+    stiffness: Any = _per_axis("N/m or N m/rad", low=0)
+    rest: Any = _per_axis("m or rad")
     armature: Any = _per_axis("kg or kg m^2", low=0)
     target: Any = _per_axis("m or rad")
     target_rate: Any = _per_axis("m/s or rad/s")
@@ -106,6 +119,8 @@ class Moving(Joint):
         super()._check_together()
         if self.target is not None and self.motor_stiffness is None:
             raise DiffphysError("target would do nothing. Give the motor a motor_stiffness too.")
+        if self.rest is not None and self.stiffness is None:
+            raise DiffphysError("rest would do nothing. Give the joint a stiffness too.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,11 +148,7 @@ class Ranged(Limited):
 
     def _check_together(self) -> None:
         super()._check_together()
-        if self.lower is not None and self.upper is not None and self.lower > self.upper:
-            raise DiffphysError(
-                f"lower is {self.lower:g}, but must not be above upper, {self.upper:g}. "
-                "For no limits, leave both out."
-            )
+        _check_range(self.lower, self.upper)
 
 
 @dataclass(frozen=True)
@@ -245,6 +256,26 @@ class Gear(Connection):
     ratio: float = ruled(Numbers(), 1.0)
     offset: float = ruled(Numbers("m or rad"), 0.0)
     compliance: float = ruled(Numbers(COMPLIANCE.unit, low=0), 0.0)
+
+
+@dataclass(frozen=True)
+class Actuator(Part):
+    """Drives a hinge or a slider by the control "name.input", which is kept within its limits.
+
+    `gain` times that is added to the joint's effort, or is the target of its motor.
+    """
+
+    kind = "actuator"
+    name: str = ruled(PartName())
+    joint: str = ruled(PartName())
+    _: KW_ONLY
+    drives: str = ruled(Choice(("effort", "target")), "effort")
+    gain: float = ruled(Numbers(), 1.0)
+    lower: float | None = ruled(Numbers(), None)
+    upper: float | None = ruled(Numbers(), None)
+
+    def _check_together(self) -> None:
+        _check_range(self.lower, self.upper)
 
 
 @dataclass(frozen=True, kw_only=True)

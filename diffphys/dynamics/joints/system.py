@@ -1,8 +1,9 @@
 """Joints as a system of the substep: which rows act in each pass, and in an impact."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +38,8 @@ class Struck(NamedTuple):
 @dataclass(frozen=True)
 class Joints(Rigid):
     joints: Mechanism
+    efforts: Callable[[Motion], Array | None]
+    """Those that act within the rows, and not as loads."""
 
     def sides(self, touch: Touch) -> tuple[np.ndarray, ...]:
         return (self.joints.owners,) if self.joints.limited else ()
@@ -52,9 +55,9 @@ class Joints(Rigid):
             return self._lasting(motion, touch, left, guess, POSITION)
 
         def remember(motion: Motion, found: Solution) -> Memory:
-            if joints.laws.armature is None:
+            if not joints.laws.passive:
                 return Memory(now, found, last)
-            # An armature's momentum goes with the rate of the drift.
+            # An armature's momentum goes with the rate of the drift, and so does a damper's force.
             mean = mean_rates(joints.frames, touch.at, joints.bodies, motion, joints.h)
             return Memory(now._replace(rate=touch.at.unswivelled(mean)), found, last)
 
@@ -97,7 +100,7 @@ class Joints(Rigid):
         """Only locks, limits, armatures and motors without a cap are stiff enough to take part."""
         joints, whole = self.joints, jnp.ones_like(motion.position.x)
         touch = joints.touch(motion, touch.memory)
-        (limits, _, motors, _, armature), now = joints.laws, touch.memory.coordinates
+        (limits, _, motors, _, armature, _), now = joints.laws, touch.memory.coordinates
         before, intact = self._axis_rates(touch.at, motion), joints.intact(now)
         stop = joints.stop(touch.at, now) if limits else None
 
@@ -147,14 +150,16 @@ class Joints(Rigid):
         self, motion: Motion, touch: Touch, left: Array, guess: Solution, stage: Stage
     ) -> Block:
         joints, left = self.joints, jnp.where(left > 0, left, 1.0)
-        rows = self._rows(touch, gather(left, joints.owners), stage) if joints.has_rows else None
+        rows = None
+        if joints.has_rows:
+            rows = self._rows(touch, gather(left, joints.owners), stage, self.efforts(motion))
         rounds = BOUNDED_ROUNDS if joints.bounded else NEWTON_ROUNDS if stage.drifts else 1
         improve = partial(Solver(joints, touch, motion, left, stage).improve, rows)
         return Block(guess, improve, lambda found: found.exerted.change, rounds)
 
-    def _rows(self, touch: Touch, left: Array, stage: Stage) -> Row:
+    def _rows(self, touch: Touch, left: Array, stage: Stage, effort: Array | None) -> Row:
         joints, (now, early, _), at, mobility = self.joints, touch.memory, touch.at, touch.mobility
-        (limits, friction, motors, damping, armature), h = joints.laws, joints.h
+        (limits, friction, motors, damping, armature, springs), h = joints.laws, joints.h
         intact, rows = joints.intact(now), []
         span = left * intact * (h / 2)
         if limits:
@@ -170,9 +175,17 @@ class Joints(Rigid):
             short = motors.target - on_axes(joints.forest, at.position)
             short, rate = (self._swivelled(at, v) for v in (short, motors.target_rate))
             rows.append(laws.motor_row(motors._replace(target_rate=rate), short, mobility, h, span))
-        if damping is not None or armature is not None:
+        if joints.laws.passive:
+            resists: Any = 0.0 if damping is None else damping
+            push: Any = 0.0 if effort is None else on_axes(joints.forest, at.swivelled(effort))
+            if springs:
+                short = self._swivelled(at, springs.rest - on_axes(joints.forest, at.position))
+                push += springs.stiffness * short
+                resists += laws.steadying(springs.stiffness, mobility, h)
             before = on_axes(joints.forest, at.swivelled(now.rate))
-            rows.append(laws.passive_row(joints.laws, before, span, intact))
+            late = 1.0 if stage.drifts else laws.lateness(resists * span, mobility)
+            inertia = 0.0 if armature is None else armature * intact
+            rows.append(laws.passive_row(before, resists * span, late, inertia, push * span))
         return stacked(rows, left)
 
     def _swivelled(self, at: Placement, of_axes: Array) -> Array:

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffphys.core import guarded
 from diffphys.core.indexing import concatenate, gather, merge
 from diffphys.core.kernels import fence
 from diffphys.core.named import column
@@ -16,11 +18,18 @@ from diffphys.core.vectors import Quat, Vec3, select
 from diffphys.dynamics.bodies import Bodies
 from diffphys.dynamics.joints.couplings import Couplings, Gears
 from diffphys.dynamics.joints.forest import places
-from diffphys.dynamics.joints.laws import FAR, Laws, Limits, Motors
+from diffphys.dynamics.joints.laws import FAR, Laws, Limits, Motors, Springs
 from diffphys.dynamics.joints.mechanism import Mechanism
 from diffphys.dynamics.joints.parts import ConeTwist, DistanceJoint, Hinge, Joint, SixDof
 from diffphys.dynamics.joints.placement import End, Frames, X
-from diffphys.simulation.joints.structure import BREAKING, EFFORTS, Field, Structure, laid_out
+from diffphys.simulation.joints.structure import (
+    BREAKING,
+    EFFORTS,
+    TARGETS,
+    Field,
+    Structure,
+    laid_out,
+)
 from diffphys.simulation.state import Params
 
 LOWER = ("lower", "linear_lower", "angular_lower")
@@ -35,17 +44,20 @@ def derive_joints(params: Params, bodies: Bodies) -> Mechanism | None:
     ropes = any(joint.rope for joint in structure.joints)
     limited = ropes or values.given(*LOWER, *UPPER, "swing")
     stopped = limited or values.given("compliance", "length", *BREAKING)
+    stiffness, light = values.optional("stiffness"), structure.light.any()
     laws = Laws(
         limits=_limits(values) if stopped else None,
         friction=values.optional("friction"),
         motors=_motors(values) if values.given("target_rate") else None,
-        damping=values.optional("damping"),
+        damping=values.of_axes(["damping"], 0.0) if light else values.optional("damping"),
         armature=values.optional("armature"),
+        springs=None if stiffness is None else Springs(stiffness, values.of_axes(["rest"], 0.0)),
     )
     return Mechanism(
         forest=structure.forest,
         bodies=bodies,
         frames=_frames(values),
+        bearers=structure.bearers,
         laws=fence(laws),
         couplings=Couplings(structure.forest, bodies, _gears(params, structure), None),
         strength=_strength(values) if structure.breakable.any() else None,
@@ -57,23 +69,35 @@ def derive_joints(params: Params, bodies: Bodies) -> Mechanism | None:
 
 
 def steered(joints: Mechanism, structure: Structure, control: Mapping[str, Array]) -> Mechanism:
-    """The joints, with the targets of their motors that a control overrides."""
+    """The joints, with the targets and caps of their motors that a control overrides."""
     if (motors := joints.laws.motors) is None:
         return joints
-    target, rate = (
-        _from_control(list(structure.parameters(name)), control, joints.forest.axes, default)
-        for name, default in (("target", motors.target), ("target_rate", motors.target_rate))
-    )
-    motors = motors._replace(target=target, target_rate=rate)
+    axes, given = joints.forest.axes, {name: [*structure.parameters(name)] for name in TARGETS}
+    changed: dict[str, Any] = {
+        n: _from_control(given[n], control, axes, getattr(motors, n)) for n in TARGETS
+    }
+    motors = motors._replace(**changed)
     return replace(joints, laws=joints.laws._replace(motors=motors))
 
 
-def efforts(structure: Structure, control: Mapping[str, Array]) -> Array | None:
-    """The forces and torques on the joints among the controls, `(joints, 6, worlds)`."""
-    fields, count = list(structure.halves(EFFORTS)), len(structure.joints)
+def efforts(structure: Structure, control: Mapping[str, Array], light: bool) -> Array | None:
+    """Among the controls, `(joints, 6, worlds)`: on the joints that are `light`, or on the others."""
+    fields = [f for f in structure.halves(EFFORTS) if structure.light[f.numbers[0] // 6] == light]
     if not any(field.name in control for field in fields):
         return None
+    count = len(structure.joints)
     return _from_control(fields, control, np.arange(6 * count), 0.0).reshape(count, 6, -1)
+
+
+def actuated(params: Params, control: dict[str, Array]) -> dict[str, Array]:
+    """The control, with the efforts and targets that the actuators' inputs call for."""
+    control = dict(control)
+    for name, output in params._static.actuators:
+        if (value := control.pop(f"{name}.input", None)) is not None:
+            defaults = {"gain": 1.0, "lower": -FAR, "upper": FAR}
+            gain, *ends = (column(params, [f"{name}.{n}"], d)[0] for n, d in defaults.items())
+            control[output] = control.get(output, 0.0) + gain * guarded.clamp(value, *ends)
+    return control
 
 
 def _from_control(

@@ -17,7 +17,7 @@ from diffphys.dynamics.joints.forest import GROUND, Edge, Forest, branches, grow
 from diffphys.dynamics.joints.parts import ALL, JOINTS, DistanceJoint, Joint
 
 POSITIONS, RATES = ("offset", "angle"), ("offset_rate", "angle_rate")
-EFFORTS, TARGETS = ("force", "torque"), ("target", "target_rate")
+EFFORTS, TARGETS = ("force", "torque"), ("target", "target_rate", "max_effort")
 BREAKING = ("break_force", "break_torque")
 
 
@@ -49,6 +49,7 @@ class Structure:
     gears: tuple[tuple[str, int, int], ...]
     """The name and the two joints of each."""
     dynamic: np.ndarray
+    massless: np.ndarray
     layout: Layout
     """Of the parameters."""
 
@@ -79,6 +80,21 @@ class Structure:
                 for joint, loose in zip(self.joints, self.yielding, strict=True)
             ]
         )
+
+    @cached_property
+    def bearers(self) -> np.ndarray:
+        """`(2, joints)`: on each side, the nearest body that is not massless."""
+        ends = np.array([(joint.a, joint.b) for joint in self.joints]).T
+        bearers, light = ends.copy(), np.append(self.massless, False)
+        for _ in range(self.massless.sum()):
+            for side, row in np.argwhere(light[bearers]):
+                bearers[side, row] = ends[side, (ends[1 - side] == bearers[side, row]).argmax()]
+        return bearers
+
+    @cached_property
+    def light(self) -> np.ndarray:
+        """For each joint, whether it has a massless body, which could not take a kick."""
+        return ([(joint.a, joint.b) for joint in self.joints] != self.bearers.T).any(1)
 
     @cached_property
     def mechanisms(self) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Ragdolls: jointed bodies that are tied to an animation's skeleton."""
