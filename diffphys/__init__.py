@@ -1,6 +1,7 @@
 """A differentiable physics engine in JAX, with gradients that are true through contact."""
 
 from diffphys import rotations, view
+from diffphys.character.parts import Character
 from diffphys.cloth.chain import cloth_chain
 from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, DiffphysWarning
@@ -55,6 +56,7 @@ __all__ = [
     "Body",
     "Box",
     "Capsule",
+    "Character",
     "Cloth",
     "Compound",
     "ConeTwist",

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import tomli_w
 
+from diffphys.character.parts import Character
 from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, located, suggestion
 from diffphys.core.named import split_name
@@ -32,7 +33,7 @@ from diffphys.vehicle.parts import Vehicle
 
 FORMAT = 1
 KINDS: list[type[Record]] = [Plane, Body, Spring, *JOINTS.values(), Gear, Actuator, Pair]
-KINDS += [Cloth, SoftBody, Vehicle, Robot, Ragdoll]
+KINDS += [Cloth, SoftBody, Vehicle, Character, Robot, Ragdoll]
 PARTS = {part.kind: part for part in KINDS}
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
 SECTIONS = ("values", "data", "fit")
@@ -116,6 +117,9 @@ class SceneFile:
             if pieces:
                 table = table["shape"]["pieces"][int(pieces[0])]
             fields = (Piece if pieces else part).__dataclass_fields__
+            if field not in fields and "shape" not in table:
+                scene.document.setdefault("values", {})[name] = value
+                continue
             holder = table if field in fields else table["shape"]
             if field == "vertices" and "file" in holder:
                 holder["faces"] = read_mesh(holder.pop("file"))[1].tolist()
@@ -136,9 +140,8 @@ class SceneFile:
                     _make_absolute(table, key, Path(self.path))
                 for key in table["packages"] if isinstance(table.get("packages"), dict) else ():
                     _make_absolute(table["packages"], key, Path(self.path))
-                with_shape = (
-                    {"shape": self._shape_of(part, table)} if issubclass(part, Body) else {}
-                )
+                shaped = issubclass(part, Body) and (part is not Character or "shape" in table)
+                with_shape = {"shape": self._shape_of(part, table)} if shaped else {}
                 yield make_record(part, table | with_shape), table
 
     def _shape_of(self, kind: type[Part], body: Mapping[str, Any]) -> Record | None:

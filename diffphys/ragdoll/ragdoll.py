@@ -24,7 +24,7 @@ from diffphys.core.records import (
 )
 from diffphys.core.turns import as_rotation, towards
 from diffphys.dynamics.joints.parts import ConeTwist, Hinge, SixDof
-from diffphys.dynamics.parts import FRICTION, WORLD, Body, Pair, Part, Preset
+from diffphys.dynamics.parts import ALL_GROUPS, BITS, FRICTION, WORLD, Body, Pair, Part, Preset
 from diffphys.geometry.compound import Compound
 from diffphys.geometry.shapes import Capsule
 from diffphys.ragdoll import humanoid
@@ -63,6 +63,8 @@ class Ragdoll(Preset):
     damping: float = ruled(Numbers("N m s", low=0), 0.5)
     joint_friction: float = ruled(Numbers("N m", low=0), 0.5)
     max_torque: float | None = ruled(Numbers("N m", low=0), None)
+    group: int = ruled(BITS, 1)
+    mask: int = ruled(BITS, ALL_GROUPS)
     self_collision: bool = ruled(FLAG, True)
 
     def parts(self) -> list[Part]:
@@ -73,6 +75,7 @@ class Ragdoll(Preset):
             "velocity": own.velocity,
             "friction": self.friction,
         }
+        shared |= {"group": self.group, "mask": self.mask}
         parts: list[Part] = []
         for name, each in zip(names, limbs, strict=True):
             along = towards(each.end, (0, 0, 1)).as_quat(scalar_first=True)
@@ -87,12 +90,21 @@ class Ragdoll(Preset):
             *(Pair(names[i], names[j], enabled=False) for i, j in apart),
         ]
 
-    def values(self, animation: Animation | Pose, time: Any = 0.0) -> dict[str, Array]:
-        """What `reset` takes to put the ragdoll in an animation's pose, with its velocities."""
-        (position, orientation, angles), (velocity, spin, rates) = self._aims(animation, time)
-        root = dict(
-            position=position, orientation=orientation, velocity=velocity, angular_velocity=spin
-        )
+    def values(
+        self,
+        animation: Animation | Pose,
+        time: Any = 0.0,
+        *,
+        position: Any = ZERO,
+        velocity: Any = ZERO,
+    ) -> dict[str, Array]:
+        """What `reset` takes to put the ragdoll in an animation's pose, with its velocities.
+
+        `position` and `velocity` are added, such as those of a character that it takes over from.
+        """
+        (place, turn, angles), (speed, spin, rates) = self._aims(animation, time)
+        root = {"position": place + jnp.asarray(position), "orientation": turn}
+        root |= {"velocity": speed + jnp.asarray(velocity), "angular_velocity": spin}
         values = {f"{self._bodies[0]}.{field}": value for field, value in root.items()}
         return values | self._of_joints(angle=angles, angle_rate=rates)
 
@@ -130,9 +142,8 @@ class Ragdoll(Preset):
         short = rotations.multiply(
             orientation, rotations.inverse(state[f"{self._bodies[0]}.orientation"])
         )
-        return self._of_joints(
-            target=angles, target_rate=rates, max_effort=caps[1:, None] * np.ones(3)
-        ) | {
+        caps = caps[1:, None] * np.ones(3)
+        return self._of_joints(target=angles, target_rate=rates, max_effort=caps) | {
             f"{root}.target": jnp.append(position, state[f"{root}.angle"] + rotations.log(short)),
             f"{root}.target_rate": jnp.append(velocity, spin),
             f"{root}.max_effort": jnp.full(6, hold[0]),

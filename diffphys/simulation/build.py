@@ -34,6 +34,7 @@ from diffphys.simulation.functions import user_constraints, user_forces
 from diffphys.simulation.readouts import with_coordinates
 from diffphys.simulation.relations import (
     actuator_entries,
+    character_entries,
     check_names,
     cloth_structure,
     gear_entries,
@@ -183,6 +184,7 @@ def _params(scene: Settings, parts: list[Any]) -> Params:
         constraints=tuple((p.name, p.function) for p in parts if isinstance(p, Constraint)),
         cloth=cloth_structure(parts, touching),
         vehicles=tuple(vehicle_entries(parts)),
+        characters=tuple(character_entries(parts)),
         layout=Layout(tables, bundles, tuple(_absent(parts))),
         rules=tuple((name, rule) for name, rule, _ in entries),
     )
@@ -205,4 +207,7 @@ def _state(topology: Topology, bodies: list[Body], cloths: list[Deformable]) -> 
         arrays[f"{cloth.name}.velocities"] += cloth.velocity
     for entry in topology.vehicles:
         arrays[f"{entry.name}.engaged_gear"] += 1
+    for name, row in topology.characters:
+        arrays[f"{name}.ground"] -= 1
+        arrays[f"{name}.carried_velocity"] += bodies[row].velocity
     return State(layout, {key: jnp.asarray(array) for key, array in arrays.items()})

@@ -15,6 +15,7 @@ from diffphys.collision.manifold import FAR, Collider
 from diffphys.collision.scenery import Poses, Scenery
 from diffphys.core.indexing import gather, look_up
 from diffphys.core.vectors import Quat, Vec3
+from diffphys.simulation.character.storage import as_they_stand
 from diffphys.simulation.contact.shapes import derive_scenery
 from diffphys.simulation.model import Model
 from diffphys.simulation.packing import unpack_motion
@@ -67,7 +68,7 @@ def probe(
     def ask(model: Model, state: State) -> Hit:
         motion, touching = unpack_motion(state, model.bodies), model.topology.touching
         poses, parts = Poses(motion.position, motion.axes), touching.rules.parts
-        scenery = derive_scenery(model.params, any_convex=True)
+        scenery = derive_scenery(as_they_stand(model.params, state), any_convex=True)
         source = derive_scenery(worlds_last(lifted(lender)), any_convex=True) if lender else scenery
         owners, wanted = touching.rules.owners(touching.bodies), np.array(plan.wanted)[parts]
         pieces = _pieces(plan, source, poses, probes)

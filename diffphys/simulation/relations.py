@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from diffphys.character.parts import Character
 from diffphys.cloth.parts import Deformable
 from diffphys.cloth.setup import entry
 from diffphys.cloth.structure import Structure
@@ -10,6 +11,7 @@ from diffphys.core.errors import DiffphysError, suggestion
 from diffphys.core.frozen import Frozen
 from diffphys.dynamics.joints.parts import Actuator, Constraint, Gear, Hinge, Joint, Slider
 from diffphys.dynamics.parts import WORLD, Body, Connection, Pair, Plane, Spring
+from diffphys.simulation.character.storage import CharacterEntry
 from diffphys.simulation.contact.structure import Group, Owned, Touching
 from diffphys.simulation.joints.structure import JointEntry
 from diffphys.vehicle import setup as vehicles
@@ -102,6 +104,20 @@ def cloth_structure(parts: list[Any], touching: Touching) -> Structure | None:
 def vehicle_entries(parts: list[Any]) -> Iterator[vehicles.Entry]:
     bodies = enumerate(part for part in parts if isinstance(part, Body))
     return (vehicles.entry(part, row) for row, part in bodies if isinstance(part, Vehicle))
+
+
+def character_entries(parts: list[Any]) -> Iterator[CharacterEntry]:
+    bodies = [part for part in parts if isinstance(part, Body)]
+    for row, part in enumerate(bodies):
+        if isinstance(part, Character):
+            others = [
+                p
+                for p in parts
+                if isinstance(p, Plane) or (isinstance(p, Body) and p.shape and p is not part)
+            ]
+            if not any(other.group & part.mask and other.mask & part.group for other in others):
+                raise DiffphysError(f"{part.label}: it has nothing to stand on. Add a Plane.")
+            yield CharacterEntry(part.name, row)
 
 
 def joint_entries(parts: list[Any]) -> Iterator[JointEntry]:

@@ -11,6 +11,7 @@ from jax import Array
 
 from diffphys.core.errors import DiffphysError
 from diffphys.core.named import Layout, Named, Table, split_name
+from diffphys.simulation.character.storage import character_tables
 from diffphys.simulation.cloth.storage import MEMORY as CLOTH_MEMORY
 from diffphys.simulation.cloth.storage import cloth_tables
 from diffphys.simulation.contact.storage import MEMORY as CONTACT_MEMORY
@@ -122,6 +123,7 @@ def state_layout(topology: Topology) -> StateLayout:
     if topology.cloth:
         tables += cloth_tables(topology.cloth, count)
     tables += [table for entry in topology.vehicles for table in vehicle_tables(entry)]
+    tables += [table for entry in topology.characters for table in character_tables(entry)]
     return StateLayout(tuple(tables), dt=topology.dt)
 
 

@@ -15,6 +15,8 @@ from diffphys.dynamics.bodies import Motion, Spatial, drift, kick
 from diffphys.dynamics.joints.system import Joints
 from diffphys.dynamics.system import Course, System, Touch, run_pass
 from diffphys.simulation import packing
+from diffphys.simulation.character.moves import walked
+from diffphys.simulation.character.storage import as_they_stand
 from diffphys.simulation.classic import integrate
 from diffphys.simulation.cloth.storage import particle_names
 from diffphys.simulation.cloth.system import ClothSystem
@@ -78,9 +80,12 @@ class Passing(NamedTuple):
 def advance(model: Model, state: State, control: Control) -> State:
     """One step, with worlds last."""
     control = actuated(model.params, control)
-    motion = packing.unpack_motion(_driven(model, state, control), model.bodies)
+    moved = _driven(model, state, control)
+    if model.topology.characters:
+        moved, control = walked(model, moved, control)
+        model = derive(as_they_stand(model.params, moved), state._tables["time"].shape[-1])
     substeps = _verlet if model.topology.integrator == "verlet" else integrate
-    moved = substeps(model, state, control, motion)
+    moved = substeps(model, moved, control, packing.unpack_motion(moved, model.bodies))
     return later(_unless_diverged(model.topology, state, _released(model, state, moved)), 1.0)
 
 
@@ -180,6 +185,7 @@ def _driven(model: Model, state: State, control: Control) -> State:
 def _released(model: Model, old: State, new: State) -> State:
     """The new state, with the stored velocities of kinematic bodies as they were."""
     kinematic = model.topology.moves("kinematic")[:, None, None]
+    kinematic[[entry.body for entry in model.topology.characters]] = False
     fields = ("velocity", "angular_velocity") if kinematic.any() else ()
     return new._with({f: jnp.where(kinematic, old._tables[f], new._tables[f]) for f in fields})
 

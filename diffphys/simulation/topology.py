@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from diffphys.character.parts import CONTROLS as OF_CHARACTERS
 from diffphys.cloth.structure import Structure as ClothStructure
 from diffphys.core.named import Layout
 from diffphys.core.records import Numbers
 from diffphys.dynamics.parts import WORLD
+from diffphys.simulation.character.storage import CharacterEntry
 from diffphys.simulation.contact.structure import Touching
 from diffphys.simulation.joints.structure import JointEntry, Structure
 from diffphys.vehicle.setup import Entry as VehicleEntry
@@ -56,6 +58,7 @@ class Topology:
     constraints: tuple[tuple[str, Callable[..., Any]], ...]
     cloth: ClothStructure | None
     vehicles: tuple[VehicleEntry, ...]
+    characters: tuple[CharacterEntry, ...]
     layout: Layout
     """Of the parameters."""
     rules: tuple[tuple[str, Numbers], ...]
@@ -118,11 +121,14 @@ class Topology:
         """The shape of each control."""
         fields = self.structure.controls if self.structure else []
         cloths = [e.name for e in self.cloth.entries if not e.solid] if self.cloth else []
-        vectors = [f"{b.name}.{field}" for b in self.bodies for field in CONTROLS.get(b.motion, ())]
+        walkers = [entry.name for entry in self.characters]
+        plain = [body for body in self.bodies if body.name not in walkers]
+        vectors = [f"{b.name}.{field}" for b in plain for field in CONTROLS.get(b.motion, ())]
         vectors += [f"{name}.wind" for name in cloths]
         numbers = [f"{entry.name}.{field}" for entry in self.vehicles for field in Driver._fields]
         numbers += [f"{name}.input" for name, _ in self.actuators]
         shapes = {field.name: field.shape for field in fields}
+        shapes |= {f"{name}.{n}": shape for name in walkers for n, shape in OF_CHARACTERS.items()}
         return shapes | dict.fromkeys(vectors, (3,)) | dict.fromkeys(numbers, ())
 
     def moves(self, *motions: str) -> np.ndarray:

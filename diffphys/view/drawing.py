@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from diffphys.core.errors import DiffphysError, suggestion
+from diffphys.simulation.character.storage import stature
 from diffphys.simulation.state import Params, State
+from diffphys.simulation.worlds import lifted, worlds_last
 from diffphys.view import marks
 from diffphys.view.bodies import body_meshes
 from diffphys.view.marks import Colour, Lines
@@ -118,11 +120,20 @@ def _copies(
     meshes = body_meshes(poses.params)
     for row in np.flatnonzero(shown).tolist():
         mesh = meshes.get(row) or shape_mesh("sphere", size / 2)
-        pose = poses.position[:, [row]], poses.orientation[:, [row]]
+        pose = poses.position[:, [row]] - _sunk(poses, row), poses.orientation[:, [row]]
         yield Solids(mesh, opacity, *pose, np.array([colours[row]]))
     for entry in poses.params._static.vehicles:
         for mesh, position, turn in wheels(poses, state, entry) if shown[entry.body] else ():
             yield Solids(mesh, opacity, position[:, None], turn[:, None], np.array([TIRE]))
+
+
+def _sunk(poses: Poses, row: int) -> np.ndarray:
+    """A crouched character is drawn as it stands, but so much lower that its head is in place."""
+    name = poses.params._static.bodies[row].name
+    if f"{name}.crouched" not in poses.works:
+        return np.zeros(3)
+    lowering = float(stature(worlds_last(lifted(poses.params)), name).lowering[0])
+    return poses.works[f"{name}.crouched"].reshape(-1, 1, 1) * (0, 0, lowering)
 
 
 def _batched(copies: list[Solids]) -> list[Solids]:

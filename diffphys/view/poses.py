@@ -30,7 +30,7 @@ class Poses(NamedTuple):
     vertices: dict[str, np.ndarray]
     """`(frames, vertices, 3)`, of each cloth or soft body that it had."""
     works: dict[str, np.ndarray]
-    """The values of the state, by name, that turn and steer the wheels of vehicles."""
+    """The values of the state, by name, that turn and steer wheels, and crouch characters."""
 
     def turn(self, body: int) -> Any:
         """The rotation of a body in each frame. -1 is the world."""
@@ -48,6 +48,7 @@ def standing(state: State, params: Params) -> Poses:
     vertices = {name: np.array(state[f"{name}.positions"])[None] for name in cloth_names(params)}
     told = np.ones(position.shape[1], bool)
     names = [f"{entry.name}.{field}" for entry in params._static.vehicles for field in WORKS]
+    names += [f"{entry.name}.crouched" for entry in params._static.characters]
     works = {name: np.array(state[name])[None] for name in names}
     return Poses(jax.device_get(params), position, orientation, told, vertices, works)
 

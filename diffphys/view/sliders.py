@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Mapping
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import jax
@@ -29,6 +30,8 @@ from diffphys.view.vehicles import behind
 
 FRAME = 1 / 30
 NOTCHES = 200
+WALKING = {"move[0]": (-3, 3), "move[1]": (-3, 3), "jump": (0, 1), "crouch": (0, 1)}
+"""The sliders that every character gets."""
 
 
 def live(
@@ -68,6 +71,10 @@ class Run:
             raise DiffphysError("The live viewer takes one world, and a dict of bounds by name.")
         self.start, self.params, self.steps = state, params, max(1, round(FRAME / params.dt))
         self.bounds, self.values = {}, {}
+        usual = (
+            f"{entry.name}.{field}" for entry in params._static.characters for field in WALKING
+        )
+        sliders = dict(zip(usual, cycle(WALKING.values()))) | dict(sliders)
         for name, bounds in sliders.items():
             with located(f'slider "{name}"'):
                 self.bounds[name] = low, high = _checked_bounds(state, params, name, bounds)
@@ -87,7 +94,11 @@ class Run:
         for _ in range(round(1 / FRAME)):
             states.append(jax.device_get(self.state))
             self.advance()
-        poses = {n: [state[n] for state in states] for n in self.state if n.endswith(PLACES)}
+        poses = {
+            n: [state[n] for state in states]
+            for n in self.state
+            if n.endswith((*PLACES, ".crouched"))
+        }
         return Trajectory(np.arange(len(states)) * FRAME, poses)
 
     def poses(self) -> Poses:
@@ -143,7 +154,8 @@ class Panel:
 
     def _chasing(self, row: int, before: Poses, now: Poses) -> cameras.Camera:
         nose, _, up = now.turn(row).as_matrix()[0].T
-        tumbles = is_ball(now.params, row) or up[2] < cameras.TUMBLING
+        walks = any(entry.body == row for entry in now.params._static.characters)
+        tumbles = walks or is_ball(now.params, row) or up[2] < cameras.TUMBLING
         target = now.position[0, row]
         self.yaw = cameras.steered(
             self.yaw, target - before.position[0, row] if tumbles else nose, FRAME

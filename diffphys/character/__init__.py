@@ -1,0 +1,1 @@
+"""Characters: kinematic shapes that walk where they are told."""

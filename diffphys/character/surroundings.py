@@ -1,0 +1,88 @@
+"""The things near a character, and their planes. All is for one world, with a last axis of 1."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.character.planes import NO_ROOM, Planes
+from diffphys.character.walk import CROUCHED, FEELER
+from diffphys.collision.casts import Caster
+from diffphys.collision.manifold import Collider
+from diffphys.core.indexing import gather
+from diffphys.core.vectors import Mat3, Vec3
+
+NEAREST, NEAREST_ON_TERRAIN = 8, 16
+SPECK = 1e-3
+"""The size of the feeler, over the character's."""
+
+
+def nearest_items(caster: Caster, probe: Collider, sweep: Array) -> Array:
+    """Those whose boxes are nearest to the shape's axis, as that is swept along a move."""
+    scenery, wanted = caster.scenery, np.flatnonzero(caster.wanted)
+    count = NEAREST_ON_TERRAIN if scenery.terrain else NEAREST
+    if len(wanted) <= count:
+        return jnp.asarray(wanted)
+    scenery, poses, probe, sweep = jax.lax.stop_gradient((scenery, caster.poses, probe, sweep))
+    middle = probe.center.array[0, :, 0] + sweep / 2
+    extent = abs(sweep) / 2 + probe.half.array[0, :, 0] * (np.arange(3) == 2)
+
+    def distances(center: Array, axes: Array, low: Array, high: Array) -> Array:
+        """To boxes in their own frames. `axes` has a direction in each row."""
+        seen, wide = ((middle - center)[:, None] * axes).sum(2), (abs(axes) * extent).sum(2)
+        outside = jnp.linalg.norm(
+            jnp.maximum(jnp.maximum(low - seen, seen - high) - wide, 0), axis=1
+        )
+        return outside + 1e-3 * jnp.linalg.norm(seen - seen.clip(low, high), axis=1)
+
+    def rows(matrices: Mat3) -> Array:
+        return jnp.stack([getattr(matrices, axis).array[..., 0] for axis in "xyz"], 1)
+
+    pieces = scenery.placed(poses)
+    half = pieces.half.array[..., 0] + pieces.radius
+    each = [distances(pieces.center.array[..., 0], rows(pieces.axes), -half, half)]
+    each.append(jnp.full(scenery.first_triangle - scenery.first_plane, -1.0))
+    if ground := scenery.terrain:
+        corners = ground.points.array[..., 0][ground.tiling.rows[:, :3]]
+        ends = np.cumsum(ground.tiling.counts)[:-1]
+        for owner, own in zip(ground.tiling.owners, jnp.split(corners, ends), strict=True):
+            position, axes = gather(poses, np.array([owner]))
+            each.append(distances(position.array[..., 0], rows(axes), own.min(1), own.max(1)))
+    return jnp.asarray(wanted)[jax.lax.top_k(-jnp.concatenate(each)[wanted], count)[1]]
+
+
+def survey(
+    caster: Caster,
+    items: Array,
+    origin: Vec3,
+    probes: tuple[Collider, Collider],
+    skin: Array,
+    places: Array,
+    shapes: Array,
+) -> Planes:
+    """`probes` are the standing and the crouched shape about `origin`, where the step begins."""
+    shapes, places = jnp.repeat(shapes, len(items)), Vec3(jnp.repeat(places, len(items), 0).T[None])
+    feels = shapes == FEELER
+    probe: Collider = jax.tree.map(lambda a, b: jnp.where(shapes == CROUCHED, b, a), *probes)
+    assert probe.core
+    size = jnp.where(feels, SPECK, 1.0)
+    core = replace(
+        probe.core,
+        vertices=Vec3(probe.core.vertices.array * size),
+        heights=probe.core.heights * size,
+        disc=None if probe.core.disc is None else probe.core.disc * size,
+    )
+    offset = probe.center * ~feels[None]
+    probe = Collider(
+        origin + offset + places,
+        probe.axes,
+        Vec3(probe.half.array * size),
+        probe.radius * size,
+        core,
+    )
+    contact = caster._contact(probe, jnp.tile(items, 2)[None], jnp.ones((1, len(size)), bool))[0]
+    point = offset + contact.point - contact.normal * (contact.gap / 2)
+    normal, point = (vector.array[0].T.reshape(2, -1, 3) for vector in (contact.normal, point))
+    return Planes(normal, jnp.minimum(contact.gap.reshape(2, -1) - skin, NO_ROOM), point)

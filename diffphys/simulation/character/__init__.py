@@ -1,0 +1,1 @@
+"""Characters within a scene."""

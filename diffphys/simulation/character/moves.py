@@ -1,0 +1,186 @@
+"""Walking the characters, before the bodies take their step."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.character.parts import CONTROLS
+from diffphys.character.surroundings import nearest_items, survey
+from diffphys.character.walk import Gait, Stance, Stride, Wish, walk
+from diffphys.collision.casts import Caster
+from diffphys.collision.manifold import Collider
+from diffphys.collision.scenery import Poses, Scenery
+from diffphys.core import guarded
+from diffphys.core.indexing import gather
+from diffphys.core.named import fields_of
+from diffphys.core.vectors import Quat, Vec3
+from diffphys.dynamics.bodies import Motion, drift
+from diffphys.simulation.character.storage import (
+    MEMORY,
+    NAMED,
+    CharacterEntry,
+    as_they_stand,
+    stature,
+    stooped,
+)
+from diffphys.simulation.contact.shapes import derive_scenery
+from diffphys.simulation.controls import Control, added
+from diffphys.simulation.model import Model
+from diffphys.simulation.packing import unpack_motion
+from diffphys.simulation.state import State
+from diffphys.simulation.topology import Topology
+from diffphys.simulation.worlds import each_world
+
+PUSH_GAIN = 0.5
+"""The share of a pushed body's missing speed that the push grows by in each step."""
+
+
+class Parts(NamedTuple):
+    """A row for each body, and a last one of zeros for planes and for nothing."""
+
+    center: Array
+    velocity: Array
+    spin: Array
+    mass: Array
+    """Zero unless it is dynamic."""
+
+    def at(self, row: Array, point: Array) -> tuple[Array, Array]:
+        """A point's way from the centre of mass, and its velocity."""
+        arm = point - self.center[row]
+        return arm, self.velocity[row] + jnp.cross(self.spin[row], arm)
+
+
+def walked(model: Model, state: State, control: Control) -> tuple[State, Control]:
+    """The state with the characters' velocities for this step, and the control with their pushes.
+
+    Each walks in turn, among the other bodies as they will be at the end of the step.
+    """
+    topology, dt = model.topology, model.topology.dt
+    walkers = np.isin(
+        np.arange(len(topology.bodies)), [entry.body for entry in topology.characters]
+    )
+    waiting = walkers | topology.moves("static")
+    for entry in topology.characters:
+        motion = unpack_motion(state, model.bodies)
+        motion = motion._replace(velocity=motion.velocity.times(~waiting[:, None] * 1.0))
+        ahead = drift(model.bodies, motion, dt)
+        own = {field: state._tables[f"{entry.name}.{field}"][0] for field in NAMED | MEMORY}
+        wish = Wish(
+            *(control.get(f"{entry.name}.{n}", jnp.zeros((*s, 1))) for n, s in CONTROLS.items())
+        )
+        fields, (feet, lowering, _) = (
+            fields_of(model.params, entry.name),
+            stature(model.params, entry.name),
+        )
+        own, velocity, force, pushed = each_world(
+            partial(_stride, topology, entry),
+            derive_scenery(as_they_stand(model.params, state), any_convex=True),
+            [_probe(model, entry, ahead, down) for down in (0.0, 1.0)],
+            Poses(ahead.position, ahead.axes),
+            _parts(model, motion),
+            (Gait(*(fields[name] for name in Gait._fields)), wish, own),
+            (feet, lowering, model.gravity.array[0]),
+        )
+        sunk = (own["crouched"] - state._tables[f"{entry.name}.crouched"][0]) * lowering
+        tables = {f"{entry.name}.{field}": value[None] for field, value in own.items()}
+        tables["position"] = state._tables["position"].at[entry.body, 2].add(-sunk)
+        state = state._with(
+            tables | {"velocity": state._tables["velocity"].at[entry.body].set(velocity)}
+        )
+        waiting[entry.body] = False
+        movers = np.flatnonzero(topology.moves("dynamic"))
+        control = added(
+            control, {f"{topology.bodies[i].name}.force": force * (pushed == i) for i in movers}
+        )
+    return state, control
+
+
+def _parts(model: Model, motion: Motion) -> Parts:
+    offset, bodies = motion.offset(model.bodies), model.bodies
+    center = motion.position + offset if offset else motion.position
+    arrays = (
+        center.array,
+        *(v.array for v in motion.velocity),
+        bodies.mass * (bodies.inverse_mass > 0),
+    )
+    return Parts(*(jnp.concatenate([rows, 0 * rows[:1]]) for rows in arrays))
+
+
+def _probe(model: Model, entry: CharacterEntry, motion: Motion, down: float) -> Collider:
+    """The character's shape, standing or crouched, about its origin."""
+    scenery = derive_scenery(
+        stooped(model.params, {entry.name: jnp.full(1, down)}), any_convex=True
+    )
+    pieces = scenery.placed(Poses(motion.position * 0.0, motion.axes))
+    return gather(pieces, np.flatnonzero(scenery.owners == entry.body))
+
+
+def _stride(
+    topology: Topology,
+    entry: CharacterEntry,
+    scenery: Scenery,
+    probes: list[Collider],
+    poses: Poses,
+    parts: Parts,
+    given: tuple[Gait, Wish, dict[str, Array]],
+    sizes: tuple[Array, Array, Array],
+) -> tuple[dict[str, Array], Array, Array, Array]:
+    """For one world: what it remembers, its velocity, and its push and the body that gets it."""
+    (gait, wish, own), (feet, lowering, gravity), dt = given, sizes, topology.dt
+    touching, count, up = topology.touching, len(topology.bodies), np.eye(3)[2]
+    me, of_items = touching.parts[entry.body], touching.rules.parts
+    seen = [bool(p.group & me.mask and p.mask & me.group) and p is not me for p in touching.parts]
+    seen = np.array(
+        [
+            sees and tuple(sorted((entry.body, i))) not in touching.excluded
+            for i, sees in enumerate(seen)
+        ]
+    )
+
+    def row_of(part: Array) -> Array:
+        return jnp.where((part >= 0) & (part < count), part, count).astype(int)
+
+    origin = poses.position.array[entry.body] + own["crouched"] * lowering * up
+    under = row_of(jnp.where(own["grounded"] > 0, own["ground"], -1))
+    arm, carrying = parts.at(under, origin + feet * up)
+    turn = Quat.exp(Vec3(parts.spin[under][None, :, None] * dt))
+    carry = parts.velocity[under] * dt + turn.displace(Vec3(arm[None, :, None])).array[0, :, 0]
+    carried = jnp.where(own["grounded"] > 0, carrying, own["carried_velocity"])
+
+    scenery, poses, (standing, crouched) = jax.tree.map(
+        lambda leaf: leaf[..., None], (scenery, poses, probes)
+    )
+    caster = Caster(scenery, poses, touching.rules.owners(count), seen[of_items])
+    start, crouched = (
+        Vec3((origin + carry)[None, :, None]),
+        crouched._replace(center=crouched.center - Vec3(lowering * up[None, :, None])),
+    )
+    items = nearest_items(
+        caster, standing._replace(center=standing.center + start), (wish.move + carried) * dt
+    )
+    stance = Stance(own["grounded"], own["crouched"], carried, own["foothold"])
+    planes = partial(survey, caster, items, start, (standing, crouched), gait.skin)
+    stride: Stride = walk(gait, wish, stance, planes, feet, gravity, dt)
+
+    found, stance = jnp.asarray(of_items)[items], stride.stance
+    ground = jnp.where(stance.grounded > 0, found[stride.support], -1)
+    pushed = row_of(jnp.where(stride.blocker >= 0, found[stride.blocker], -1))
+    lacking = ((wish.move + carrying - parts.velocity[pushed]) * stride.pressing).sum()
+    push = guarded.clamp(
+        own["push"] + PUSH_GAIN * parts.mass[pushed] * lacking / dt, 0.0, gait.push_force
+    )
+    push *= parts.mass[pushed] > 0
+    carried = jnp.where(
+        stance.grounded > 0, parts.at(row_of(ground), origin + feet * up)[1], stance.carried
+    )
+    values = stance.grounded, ground * 1.0, stance.crouched, carried, stance.foothold, push
+    return (
+        dict(zip(NAMED | MEMORY, values, strict=True)),
+        (carry + stride.shift) / dt,
+        push * stride.pressing,
+        pushed,
+    )

@@ -1,0 +1,68 @@
+"""Where a state keeps what characters remember, and the shapes that they have when crouched."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.core.named import Named, Table, fields_of
+
+NAMED = {"grounded": (), "ground": (), "crouched": (), "carried_velocity": (3,)}
+MEMORY = {"foothold": (), "push": ()}
+NamedT = TypeVar("NamedT", bound=Named)
+
+
+class CharacterEntry(NamedTuple):
+    name: str
+    body: int
+
+
+class Stature(NamedTuple):
+    feet: Array
+    """The height of the standing shape's bottom, from its origin."""
+    lowering: Array
+    """How much lower its origin is when it crouches."""
+    crouched: dict[str, Array]
+    """The parameter that differs then, if any."""
+
+
+def character_tables(entry: CharacterEntry) -> Iterator[Table]:
+    for field, shape in (NAMED | MEMORY).items():
+        name = f"{entry.name}.{field}"
+        yield Table(name, (1, *shape), (name,) * (field in NAMED))
+
+
+def stature(params: Named, name: str) -> Stature:
+    """From tables with worlds last. Crouching squashes the shape's core, and not what rounds it."""
+    own, upright = fields_of(params, name), (np.arange(3) == 2)[:, None]
+    field = next((field for field in ("length", "size", "points") if field in own), None)
+    if field is None:
+        return Stature(-own["radius"], 0 * own["radius"], {})
+    if field == "points":
+        below, above = -own[field][:, 2].min(0), own[field][:, 2].max(0)
+    else:
+        below = above = (own[field] if field == "length" else own[field][2]) / 2
+    kinds = {form.prefix: form.kind for _, form in params._static.touching.forms}
+    rounding, core = own["radius"] if kinds[name] == "capsule" else 0.0, below + above + 1e-9
+    kept = jnp.maximum(1 - (1 - own["crouch_ratio"]) * (1 + 2 * rounding / core), 1e-3)
+    squashed = own[field] * (kept if field == "length" else jnp.where(upright, kept, 1.0))
+    return Stature(-below - rounding, (1 - kept) * below, {f"{name}.{field}": squashed})
+
+
+def stooped(params: NamedT, crouched: Mapping[str, Array]) -> NamedT:
+    """The params, with worlds last, in which these characters have their crouched shapes."""
+    for character, down in crouched.items():
+        for name, value in stature(params, character).crouched.items():
+            table, row = params._layout.places[name]
+            rows = params._tables[table.key]
+            value = jnp.where(down > 0, value, rows[row])
+            rows = jnp.broadcast_to(rows, (*rows.shape[:-1], value.shape[-1]))
+            params = params._with({table.key: rows.at[row].set(value)})
+    return params
+
+
+def as_they_stand(params: NamedT, state: Named) -> NamedT:
+    names = [entry.name for entry in params._static.characters]
+    return stooped(params, {name: state._tables[f"{name}.crouched"][0] for name in names})

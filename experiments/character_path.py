@@ -1,0 +1,43 @@
+"""Optimise the controls that take the character of configs/character.toml to a target.
+
+    python experiments/character_path.py [FILE.png]
+
+It has 4 s, with a velocity for each half second, to get over the stairs and end beside the ramp.
+"""
+
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import optax
+
+import diffphys as dp
+
+SCENE = Path(__file__).parents[1] / "configs" / "character.toml"
+GOALS = {120: (3.5, 0.4), 240: (6.0, -2.0)}
+"""Where it should be at two steps."""
+
+if __name__ == "__main__":
+    state, params = dp.load(SCENE)
+
+    def loss(knots: jax.Array) -> tuple[jax.Array, tuple[jax.Array, dp.Trajectory]]:
+        moves = jnp.repeat(jnp.pad(knots, ((0, 0), (0, 1))), 30, axis=0)
+        path = dp.rollout(state, params, controls={"hero.move": moves})
+        misses = path["hero.position"][jnp.array([*GOALS]), :2] - jnp.array([*GOALS.values()])
+        return (misses**2).sum() + 0.01 * (jnp.diff(knots, axis=0) ** 2).sum(), (misses, path)
+
+    knots, optimizer = jnp.full((8, 2), 0.1), optax.adam(optax.cosine_decay_schedule(0.3, 60), 0.7)
+    memory, gradient_of = optimizer.init(knots), jax.jit(jax.grad(loss, has_aux=True))
+    for _ in range(60):
+        gradient, (misses, path) = gradient_of(knots)
+        change, memory = optimizer.update(gradient, memory)
+        knots += change
+    worst = jnp.linalg.norm(misses, axis=1).max()
+    print(
+        f"It misses by {100 * worst:.1f} cm, and climbs {jnp.ptp(path['hero.position[2]']):.2f} m."
+    )
+    if len(sys.argv) > 1:
+        dp.view.save(sys.argv[1], state, params, path, trace=["hero"])
+    if worst > 0.1:
+        sys.exit("That falls short.")
