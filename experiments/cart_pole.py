@@ -70,7 +70,8 @@ def mpc(upright: dp.State, params: dp.Params, samples: int = 256, horizon: int =
     angles = jax.lax.scan(act, start, jax.random.split(jax.random.key(0), 300))[1]
     tilt = np.arccos(np.cos(angles))
     print(
-        f"up after {np.argmax(tilt < 0.1) * params.dt:.1f} s; within {tilt[-100:].max():.3f} rad from 4 to 6 s"
+        f"up after {np.argmax(tilt < 0.1) * params.dt:.1f} s; "
+        f"within {tilt[-100:].max():.3f} rad from 4 to 6 s"
     )
     return bool(tilt[-100:].max() < 0.2)
 

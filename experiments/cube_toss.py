@@ -3,9 +3,9 @@
     diffphys fit configs/cube_toss.toml DATA/tosses/*.csv --out out/cube
     python experiments/cube_toss.py DATA out/cube/scene.toml
 
-DATA holds index.csv and tosses/. Without a scene, the fit is run first, with a quarter of the throws
-held out. Each toss starts just before its first impact, with the velocities in index.csv, and runs
-open loop to its end.
+DATA holds index.csv and tosses/. Without a scene, the fit is run first, with a quarter of the
+throws held out. Each toss starts just before its first impact, with the velocities in index.csv,
+and runs open loop to its end.
 """
 
 import argparse

@@ -225,3 +225,21 @@ def test_gradients_in_the_open_along_a_wall_and_through_a_jump():
 def test_bad_character_is_named(fields, message):
     with pytest.raises(dp.DiffphysError, match=message):
         dp.build(dp.Plane("floor"), dp.Character("hero", **fields))
+
+
+def test_box_and_capsule_on_a_heightfield_meet_and_stop_at_a_cliff():
+    x = np.linspace(-4, 4, 33)
+    heights = np.interp(x, [-4, -3, -1, 1, 3, 4], [3.4, 0.4, 0, 0, 0.4, 0.4])[:, None] + 0 * x
+    state, params = dp.build(
+        dp.Body("hill", dp.Heightfield(heights, (8, 8)), motion="static"),
+        dp.Character("hero", position=(-2, 0, 1.2)),
+        dp.Character("block", dp.Box((0.6, 0.6, 1.8)), position=(2, 0, 1.2)),
+        dt=1 / 30,
+    )
+    vary = {"hero.move[0]": np.array([2.0, -2.0]), "block.move[0]": np.array([-2.0, 0.0])}
+    path = dp.rollout_batch(state, params, 60, vary=vary)
+    hero, block = path["hero.position"][:, -1], path["block.position"][:, -1]
+    assert block[0, 0] - hero[0, 0] == pytest.approx(0.6 + SKIN, abs=2e-3)
+    assert_allclose([hero[0, 2], block[0, 2]], TALL, atol=1e-3)
+    assert -3 < hero[1, 0] < -2.6 and path["hero.grounded"][:, 10:].all()
+    assert_allclose(block[1], [2, 0, 0.26 + HALF + SKIN / np.cos(np.arctan(0.2))], atol=1e-3)

@@ -144,3 +144,9 @@ def test_bvh_gives_a_skeleton_with_z_up_and_a_ragdoll(file):
 def test_bad_bvh_is_named(file, text, message):
     with pytest.raises(dp.DiffphysError, match=message):
         dp.read_bvh(file(text))
+
+
+def test_takes_over_from_a_character_with_its_velocity(scene):
+    state = dp.reset(*scene, DOLL.values(REST, position=(3, 0, 0), velocity=(2, 0, 1)))
+    assert_allclose(state["doll_head.position"], [3, 0, 1.52], atol=1e-5)
+    assert_allclose(state["doll_left_foot.velocity"], [2, 0, 1], atol=1e-5)

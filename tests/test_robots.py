@@ -24,7 +24,8 @@ MJCF = """<mujoco>
 <worldbody><body name="upper" pos="0 0 1" euler="10 20 30" childclass="springy">
   <joint name="lift" type="slide" axis="0 0 1" stiffness="400" springref="0.1" ref="0.05"/>
   <joint name="yaw" axis="0 0 1" pos="0.02 0 0" ref="15"/><joint name="pitch" axis="0 1 0.2"/>
-  <geom fromto="0 0 0 0.3 0 0.1"/><geom type="ellipsoid" size="0.05 0.06 0.07" xyaxes="0 1 0 -1 0.2 1"/>
+  <geom fromto="0 0 0 0.3 0 0.1"/>
+  <geom type="ellipsoid" size="0.05 0.06 0.07" xyaxes="0 1 0 -1 0.2 1"/>
   <frame pos="0.3 0 0.1" axisangle="1 1 0 40"><body name="lower" zaxis="1 0 1">
     <joint name="elbow" class="main" axis="1 0 0"/>
     <inertial pos="0 0.1 0" mass="0.7" fullinertia="0.02 0.03 0.04 0.001 0.002 0.003"/>

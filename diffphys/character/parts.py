@@ -20,7 +20,7 @@ SHAPE = Instance(
 
 @dataclass(frozen=True)
 class Character(Body):
-    """An upright kinematic body that walks at the velocity "name.move", and keeps a `skin` from all.
+    """An upright kinematic body that walks at the velocity "name.move", a `skin` away from all.
 
     It climbs steps of up to `step_limit`, stands on slopes of up to `slope_limit`, and stays on
     ground that drops by up to `snap`. Crouched, it has `crouch_ratio` of its height.

@@ -63,7 +63,7 @@ def survey(
     shapes: Array,
 ) -> Planes:
     """`probes` are the standing and the crouched shape about `origin`, where the step begins."""
-    shapes, places = jnp.repeat(shapes, len(items)), Vec3(jnp.repeat(places, len(items), 0).T[None])
+    shapes, moves = jnp.repeat(shapes, len(items)), Vec3(jnp.repeat(places, len(items), 0).T[None])
     feels = shapes == FEELER
     probe: Collider = jax.tree.map(lambda a, b: jnp.where(shapes == CROUCHED, b, a), *probes)
     assert probe.core
@@ -76,7 +76,7 @@ def survey(
     )
     offset = probe.center * ~feels[None]
     probe = Collider(
-        origin + offset + places,
+        origin + offset + moves,
         probe.axes,
         Vec3(probe.half.array * size),
         probe.radius * size,

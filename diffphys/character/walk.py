@@ -14,12 +14,13 @@ from jax import Array
 
 from diffphys.character.planes import CLOSE, UP, Planes, drop, headroom, pushed_out, slid
 from diffphys.core import guarded
+from diffphys.core.kernels import anywhere
 
 STANDING, CROUCHED, FEELER = 0, 1, 2
 """The shapes that planes can be found for. The last is a speck."""
 START, SLIDE, DROP, FEEL = range(4)
-STAGES = np.array([START, SLIDE, SLIDE, DROP, DROP, FEEL])
-"""Planes are found afresh for each, which follows curved surfaces."""
+STAGES = np.array([(START, 0), (SLIDE, 0), (SLIDE, 1), (DROP, 0), (DROP, 1), (FEEL, 1)])
+"""Each with whether it can be skipped. Planes are found afresh for each, which follows curves."""
 
 Survey = Callable[[Array, Array], Planes]
 """For each of two ways, given its place and its shape."""
@@ -132,21 +133,34 @@ def walk(
         flat = _pick(ways.planes, ways.support).normal[:, 2] >= flattest
         return ways._replace(lands=ways.lands & (flat | ledge)), now
 
-    def stage(carry: tuple[Ways, Stance], kind: Array) -> tuple[tuple[Ways, Stance], None]:
-        ways, now = carry
+    def stage(kind: Array, ways: Ways, now: Stance) -> tuple[Ways, Stance]:
         under = _pick(ways.planes, ways.support)
         inward = -under.normal * (1 - UP)
         inward *= guarded.inverse_sqrt((inward**2).sum(1, keepdims=True) + 1e-6)
         place = jnp.where(kind == FEEL, under.point + gait.skin * (inward + 2 * UP), ways.place)
         shapes = jnp.where(kind == START, np.array([STANDING, CROUCHED]), now.crouched.astype(int))
         planes = survey(place, jnp.where(kind == FEEL, FEELER, shapes))
-        return jax.lax.switch(kind, [start, slide, set_down, feel], planes, ways, now), None
+        return jax.lax.switch(kind, [start, slide, set_down, feel], planes, ways, now)
+
+    def if_needed(carry: tuple[Ways, Stance], row: Array) -> tuple[tuple[Ways, Stance], None]:
+        needed = (row[1] == 0) | _unsettled(carry[0], flattest)[row[0]]
+        after = jax.lax.cond(anywhere(needed), lambda: stage(row[0], *carry), lambda: carry)
+        return jax.tree.map(lambda new, old: jnp.where(needed, new, old), after, carry), None
 
     place = jnp.zeros((2, 3), move.dtype)
     none = jax.tree.map(jnp.zeros_like, jax.eval_shape(survey, place, np.zeros(2, int)))
     first = Ways(place, place, place[:, 0], none, jnp.zeros(2, int), none, jnp.zeros(2, bool))
-    ways, now = jax.lax.scan(jax.checkpoint(stage), (first, stance), STAGES)[0]
+    ways, now = jax.lax.scan(jax.checkpoint(if_needed), (first, stance), STAGES)[0]
     return _chosen(gait, ways, now, move, feet, flattest)
+
+
+def _unsettled(ways: Ways, flattest: Array) -> Array:
+    """For each kind of stage, whether it could still change the outcome."""
+    short = (abs(ways.goal - ways.place)[:, :2] > 1e-6).any(1)
+    matters = jnp.array([True, short[0]]) & ways.lands
+    sinks = matters & (abs(ways.aloft - ways.place[:, 2]) > CLOSE)
+    on_edge = matters & (_pick(ways.planes, ways.support).normal[:, 2] < flattest)
+    return jnp.array([True, short.any(), sinks.any(), on_edge.any()])
 
 
 def _chosen(

@@ -52,7 +52,7 @@ def governing(skeleton: Skeleton, limbs: Sequence[Fitted]) -> np.ndarray:
 
 
 def _neighbours(skeleton: Skeleton, bones: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each bone, the limbs above and below it, and how far it is from the first to the second."""
+    """For each bone, the limbs above and below it, and how far along between them it is."""
     lines = skeleton._lines
     upper = np.array([next((bones.index(i) for i in line if i in bones), 0) for line in lines])
     lower, fraction = upper.copy(), np.zeros(len(lines))

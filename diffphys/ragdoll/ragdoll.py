@@ -33,7 +33,7 @@ from diffphys.ragdoll.mapping import governing, joint_angles, simulated_pose
 from diffphys.ragdoll.skeleton import Animation, Pose, Skeleton, blended
 
 SERVO_STIFFNESS, ROOT_STIFFNESS, SERVO_LAG = 100.0, 1e4, 0.05
-"""For each kg of the ragdoll, in N m/rad and in N/m or N m/rad; and damping over stiffness, in s."""
+"""For each kg of the ragdoll, in N m/rad or N/m; and damping over stiffness, in s."""
 FIRMEST, ROOT_HOLD = 1e3, 10.0
 """The cap of a keyframed joint, and the root's half way to that, in N m or N for each kg."""
 MOMENT = 1 / 240

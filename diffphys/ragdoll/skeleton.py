@@ -86,7 +86,7 @@ class Skeleton:
 
 @jax.tree_util.register_pytree_node_class
 class Animation:
-    """A skeleton's poses at rising times: `root` is `(times, 3)`, and `rotations` `(times, bones, 4)`."""
+    """Poses at rising times: `root` is `(times, 3)`, and `rotations` is `(times, bones, 4)`."""
 
     def __init__(self, skeleton: Skeleton, time: Any, root: Any, rotations: Any) -> None:
         self.skeleton, self.time = skeleton, Numbers("s", ((-1,),)).check("time", time)

@@ -141,6 +141,6 @@ def passive_row(before: Array, damper: Any, late: Any, armature: Any, push: Any)
 
 
 def lateness(damper: Any, mobility: Any) -> Any:
-    """In the velocity pass. A soft damper takes the drift's rate again, which is of second order."""
+    """In the velocity pass. A soft damper takes the drift's rate again, for second order."""
     stiff = (2 * damper * mobility) ** 2
     return stiff / (1 + stiff)

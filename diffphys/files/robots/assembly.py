@@ -10,7 +10,7 @@ import numpy as np
 
 from diffphys.core.errors import DiffphysError
 from diffphys.core.turns import rotation_type, towards
-from diffphys.dynamics.joints.parts import JOINTS, Actuator, FixedJoint, Gear
+from diffphys.dynamics.joints.parts import JOINTS, Actuator, FixedJoint, Gear, Joint
 from diffphys.dynamics.parts import WORLD, Body, Pair, Part, Plane
 from diffphys.files.robots.model import Axis, Geom, Link, Mass, Model, frame_of, pose_of
 from diffphys.geometry.compound import Compound
@@ -70,7 +70,7 @@ class Assembly:
             )
             self.parts.append(Gear(name, *ends, ratio=ratio, offset=offset))
         for fields in model.actuators:
-            names_given = {
+            names_given: dict[str, Any] = {
                 "name": self._name(fields["name"], "motor"),
                 "joint": self.joints[fields["joint"]],
             }
@@ -111,7 +111,7 @@ class Assembly:
                 pose_of(np.linalg.inv(holder[1]) @ zero),
                 pose_of(own),
             )
-            ends = {
+            ends: dict[str, Any] = {
                 "anchor_a": anchor_a,
                 "frame_a": frame_a,
                 "anchor_b": anchor_b,
@@ -138,10 +138,8 @@ class Assembly:
     def _inertia(self, link: Link) -> dict[str, Any]:
         (mass, center, inertia), moments = link.mass, np.linalg.eigvalsh(link.mass.inertia)
         if mass <= 0 or moments[0] <= 0:
-            raise DiffphysError(
-                f'"{link.name}" moves, but has no {"mass" if mass <= 0 else "inertia about some axis"}. '
-                "Give it an <inertial> with both."
-            )
+            lack = "mass" if mass <= 0 else "inertia about some axis"
+            raise DiffphysError(f'"{link.name}" moves, but has no {lack}. Give it an <inertial>.')
         if moments[0] + moments[1] < moments[2] * (1 - 1e-4):
             self.model.remarks.append(
                 f'The inertia of "{link.name}" breaks the triangle inequality.'
@@ -166,9 +164,7 @@ class Assembly:
         """By MuJoCo's rules, of which the larger friction wins."""
         known = [pair for pair in self.model.apart if set(pair) <= self.placed.keys()]
         apart = {frozenset(self.placed[name].name for name in pair) for pair in known}
-        jointed = {
-            frozenset((p.a, p.b)) for p in self.parts if isinstance(p, tuple(JOINTS.values()))
-        }
+        jointed = {frozenset((p.a, p.b)) for p in self.parts if isinstance(p, Joint)}
         for a, b in combinations(solid if self.model.collides else [], 2):
             if not (a.weld or b.weld) or frozenset((a.name, b.name)) in jointed:
                 continue

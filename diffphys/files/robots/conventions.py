@@ -74,12 +74,10 @@ class Conventions:
         if len(given) > 1:
             raise element.error(f"{' and '.join(given)} are both given. Leave one out.")
         if given == ["axisangle"]:
-            *axis, angle = element.numbers("axisangle", counts=[4])
-            return (
-                as_rotation([1, 0, 0, 0])
-                if not any(axis)
-                else rotation.from_rotvec(axis / np.linalg.norm(axis) * angle * self.angle)
-            )
+            axis, angle = np.split(element.numbers("axisangle", counts=[4]), [3])
+            if not axis.any():
+                raise element.error("the axis of axisangle has no length.")
+            return rotation.from_rotvec(axis / np.linalg.norm(axis) * angle * self.angle)
         if given == ["xyaxes"]:
             x, y = element.numbers("xyaxes", counts=[6]).reshape(2, 3)
             if not np.cross(x, y).any():

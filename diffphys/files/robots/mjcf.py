@@ -78,7 +78,7 @@ class _Reader:
                 yield element, frame, inherited
 
     def _link(self, body: Element, around: np.ndarray, inherited: str, parent: str | None) -> None:
-        name, masses = body.text("name", f"body{len(self.model.links) + 1}"), []
+        name, masses = body.text("name", f"body{len(self.model.links) + 1}"), list[Mass]()
         if any(link.name == name for link in self.model.links):
             raise body.error("another body has this name.")
         link = Link(name, parent, around @ self.rules.frame(body), Mass.total([]), [])
@@ -99,7 +99,7 @@ class _Reader:
 
     def _inertial(self, element: Element) -> Mass:
         xx, yy, zz, xy, xz, yz = element.numbers("fullinertia", np.zeros(6))
-        tensor = [[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]] + np.diag(
+        tensor = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) + np.diag(
             element.numbers("diaginertia", (0, 0, 0))
         )
         return Mass(element.number("mass"), np.zeros(3), tensor).moved(self.rules.frame(element))

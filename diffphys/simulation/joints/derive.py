@@ -81,7 +81,7 @@ def steered(joints: Mechanism, structure: Structure, control: Mapping[str, Array
 
 
 def efforts(structure: Structure, control: Mapping[str, Array], light: bool) -> Array | None:
-    """Among the controls, `(joints, 6, worlds)`: on the joints that are `light`, or on the others."""
+    """Among the controls, `(joints, 6, worlds)`: on the `light` joints, or on the others."""
     fields = [f for f in structure.halves(EFFORTS) if structure.light[f.numbers[0] // 6] == light]
     if not any(field.name in control for field in fields):
         return None
