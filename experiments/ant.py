@@ -16,7 +16,7 @@ import optax
 
 import diffphys as dp
 
-WORLDS, HORIZON, EPISODE, ITERATIONS = 8, 30, 8, 160
+WORLDS, HORIZON, EPISODE, ITERATIONS = 8, 30, 8, 120
 
 
 def act(space: dp.JointSpace, weights: jax.Array, state: dp.State) -> dict[str, jax.Array]:
@@ -29,7 +29,7 @@ def act(space: dp.JointSpace, weights: jax.Array, state: dp.State) -> dict[str, 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    state, params = dp.load(sys.argv[1], dt=1 / 60, substeps=2, sweeps=4, merge_fixed=True)
+    state, params = dp.load(sys.argv[1], dt=1 / 60, merge_fixed=True)
     space = dp.JointSpace(params)
     policy = partial(jax.tree_util.Partial, partial(act, space))
     ankles = {f"ankle_{i}.angle": angle for i, angle in enumerate((1.0, -1.0, -1.0, 1.0), 1)}

@@ -64,6 +64,7 @@ def heap():
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_mixed_heap_settles_and_its_walls_bear_its_weight():
     end, params = heap()
     for _ in range(15):
@@ -106,6 +107,7 @@ def test_vmap_of_step_and_rollout_batch_agree_on_worlds_with_different_pairs():
     assert_allclose(stepped["box.velocity"], velocity, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_bounce_on_a_heightfield_has_the_closed_form_s_gradient_in_every_world():
     """The ground is level at the height z, so the ball leaves it at e times its speed."""
     state, params = dp.build(

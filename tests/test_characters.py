@@ -13,7 +13,7 @@ import diffphys as dp
 pytestmark = pytest.mark.optimised
 RADIUS, HALF, SKIN = 0.3, 0.9, 0.02
 TALL, AWAY = HALF + SKIN, (100.0, 100.0, 50.0)
-RATES = [30, 60, 240]
+RATES = [pytest.param(30, marks=pytest.mark.slow), 60, pytest.param(240, marks=pytest.mark.slow)]
 SECONDS = 10
 
 

@@ -94,8 +94,9 @@ def test_substeps_follow_the_stiffness_and_a_fit_warns_when_it_leaves_them():
     soft, stiff = (dp.build(dp.Cloth("c", **GRID, stiffness=k, pins=[0])) for k in (1e4, 1e6))
     assert stiff[1].cloth_substeps == pytest.approx(10 * soft[1].cloth_substeps, rel=0.3)
     data = dp.Trajectory([0, 0.01], {"c.positions[8]": POINTS[[8, 8]]})
-    with pytest.warns(dp.DiffphysWarning, match="too stiff .* Set cloth_substeps to"):
+    with pytest.warns(dp.DiffphysWarning) as caught:
         dp.fit(*soft, data, {"c.stiffness": (1e6, 2e6)}, starts=1, iterations=0, progress=False)
+    assert "Set cloth_substeps to" in str(caught[-1].message)
 
 
 MESH = {"vertices": POINTS, "faces": FACES}

@@ -98,5 +98,6 @@ def compiled(case):
 @pytest.mark.parametrize(
     ("case", "name"), [(case, name) for case, names in CASES.items() for name in names.split()]
 )
+@pytest.mark.slow
 def test_gradient_matches_finite_differences(case, name):
     assert_slope_matches(*compiled(case), name)

@@ -22,6 +22,7 @@ def outcome(scene):
 
 
 @pytest.mark.parametrize(("shape", "orientation"), PILES.values(), ids=PILES)
+@pytest.mark.slow
 def test_forward_and_reverse_mode_agree_on_a_pile_at_rest(shape, orientation):
     reverse = jax.jit(jax.grad(outcome))
     forward = jax.jit(lambda scene, direction: jax.jvp(outcome, [scene], [direction])[1])

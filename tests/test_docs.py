@@ -32,6 +32,8 @@ def test_readme_example_gives_what_it_says():
         ("queries.md", lambda names: names["hit"].distance.tolist() == pytest.approx([0.6, 2])),
         ("cloth.md", lambda names: names["path"]["sheet.positions"][-1, :, 2].min() < 0.3),
         ("vehicles.md", lambda names: names["path"].final["car.position[1]"] > 1),
+        ("control.md", lambda names: names["b"][3, 0] == pytest.approx(1 / 480, rel=1e-3)),
+        ("ragdolls.md", lambda names: names["positions"][:, 2].max() == pytest.approx(2.75)),
         ("rotations.md", lambda names: names["nose"][2] < 0),
     ],
 )

@@ -202,6 +202,7 @@ def outcome(cases):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_value_and_gradient_match_the_closed_form(case):
     fellows = tuple(other for other in CASES if (other in COUPLED) == (case in COUPLED))
     (scene, end, gradient), (_, outputs, inputs, exact) = outcome(fellows), CASES[case]

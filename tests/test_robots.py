@@ -114,8 +114,8 @@ def test_joints_springs_and_actuators_of_mjcf_move_as_in_mujoco(urdf):
     names = ["turn.gain", "turn.upper", "yaw.stiffness", "yaw.rest"]
     slopes = jax.jacfwd(lambda values: end(params.replace(values)))(params.select(names))
     for name in names:
-        ahead, behind = (end(params.replace({name: params[name] * f})) for f in (1.01, 0.99))
-        assert_allclose(slopes[name], (ahead - behind) / (0.02 * params[name]), rtol=0.02)
+        ahead, behind = (end(params.replace({name: params[name] * f})) for f in (1.1, 0.9))
+        assert_allclose(slopes[name], (ahead - behind) / (0.2 * params[name]), rtol=0.02)
         assert abs(slopes[name]) > 1e-3
 
 

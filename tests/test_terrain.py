@@ -68,6 +68,7 @@ def assert_same_paths(path, name, tolerance):
         assert_allclose(own, expected, atol=tolerance, err_msg=f"{name} on {ground}")
 
 
+@pytest.mark.slow
 def test_shapes_slide_and_roll_across_seams_as_on_a_plane():
     sliders = [name for name in SHAPES if name != "hull"]
     path = run(

@@ -31,6 +31,7 @@ def fit(recordings, free=FREE, **options):
     return dp.fit(*oscillator(60, 1.0), recordings, free, progress=False, starts=64, **options)
 
 
+@pytest.mark.slow
 def test_interval_holds_the_truth_in_88_of_100_repeats():
     scene = oscillator(42, 0.5)
     results = [dp.fit(*scene, swing(i), FREE, starts=1, progress=False) for i in range(100)]
@@ -99,7 +100,7 @@ def test_millimetres_taken_for_metres_are_noticed():
     with pytest.warns(dp.DiffphysWarning) as caught:
         data = dp.Trajectory(TIME, {"ball.position[2]": heights})
         dp.fit(*ball(), data, {"ball.restitution": (0, 1)}, progress=False)
-    assert any("are in metres" in str(warning.message) for warning in caught)
+    assert any("millimetres" in str(warning.message) for warning in caught)
 
 
 @pytest.mark.parametrize(

@@ -131,12 +131,20 @@ def test_only_a_limited_slip_differential_climbs_with_one_wheel_on_ice():
 
 
 def test_sphere_climbs_a_kerb_smoothly_where_a_ray_jumps():
-    """Two springs that are pressed 8 cm at once lift the chassis at 4.8 m/s^2."""
+    """Two springs that are pressed 8 cm at once lift the chassis at 4.8 m/s^2.
+
+    A sphere meets the kerb earlier, and rises at a finite rate, which its dampers feel.
+    """
     path, _ = drive(with_slab(), 3, {"car.velocity[0]": 1.0, "other.velocity[0]": 1.0})
     ray, sphere = (
         np.diff(path[f"{name}.velocity"][:, 2], 2).max() * 240 for name in ("car", "other")
     )
-    assert ray == pytest.approx(4.8, rel=0.1) and sphere < 0.4 * ray
+    assert ray == pytest.approx(4.8, rel=0.1)
+    radius, damping = (float(path.params[f"other.{n}"]) for n in ("wheel_radius", "bump_damping"))
+    ahead = np.sqrt(radius**2 - (radius - 0.08) ** 2)
+    assert sphere == pytest.approx(2 * damping * ahead / (radius - 0.08) / 1000, rel=0.1)
+    first = [(path[f"{name}.velocity"][:, 2] > 1e-3).argmax() for name in ("car", "other")]
+    assert (first[0] - first[1]) / 240 == pytest.approx(ahead, abs=0.01)
     assert path["other.position"][-1, 2] > HEIGHT + 0.03
 
 

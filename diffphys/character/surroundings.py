@@ -14,18 +14,21 @@ from diffphys.collision.manifold import Collider
 from diffphys.core.indexing import gather
 from diffphys.core.vectors import Mat3, Vec3
 
-NEAREST, NEAREST_ON_TERRAIN = 8, 16
+NEAREST = (8, 16)
+"""How many shapes and planes a character sees, and how many triangles."""
 SPECK = 1e-3
 """The size of the feeler, over the character's."""
 
 
 def nearest_items(caster: Caster, probe: Collider, sweep: Array) -> Array:
     """Those whose boxes are nearest to the shape's axis, as that is swept along a move."""
-    scenery, wanted = caster.scenery, np.flatnonzero(caster.wanted)
-    count = NEAREST_ON_TERRAIN if scenery.terrain else NEAREST
-    if len(wanted) <= count:
+    wanted = np.flatnonzero(caster.wanted)
+    groups = np.split(wanted, [np.searchsorted(wanted, caster.scenery.first_triangle)])
+    if all(len(group) <= most for group, most in zip(groups, NEAREST, strict=True)):
         return jnp.asarray(wanted)
-    scenery, poses, probe, sweep = jax.lax.stop_gradient((scenery, caster.poses, probe, sweep))
+    scenery, poses, probe, sweep = jax.lax.stop_gradient(
+        (caster.scenery, caster.poses, probe, sweep)
+    )
     middle = probe.center.array[0, :, 0] + sweep / 2
     extent = abs(sweep) / 2 + probe.half.array[0, :, 0] * (np.arange(3) == 2)
 
@@ -50,7 +53,13 @@ def nearest_items(caster: Caster, probe: Collider, sweep: Array) -> Array:
         for owner, own in zip(ground.tiling.owners, jnp.split(corners, ends), strict=True):
             position, axes = gather(poses, np.array([owner]))
             each.append(distances(position.array[..., 0], rows(axes), own.min(1), own.max(1)))
-    return jnp.asarray(wanted)[jax.lax.top_k(-jnp.concatenate(each)[wanted], count)[1]]
+    nearness = -jnp.concatenate(each)
+    found = [
+        jnp.asarray(group)[jax.lax.top_k(nearness[group], min(most, len(group)))[1]]
+        for group, most in zip(groups, NEAREST, strict=True)
+        if len(group)
+    ]
+    return jnp.concatenate(found)
 
 
 def survey(

@@ -93,9 +93,7 @@ def walk(
         ).any()
         crouched = (wish.crouch > 0.5) | ((now.crouched > 0) & cramped)
         own = jax.tree.map(lambda rows: rows[crouched.astype(int)], planes)
-        resting = ((own.normal[:, 2] >= flattest) & (own.room < CLOSE)).any() & (
-            now.carried[2] <= 0
-        )
+        resting = _rests(own, now.carried, flattest)
         jumps = (wish.jump > 0.5) & ((now.grounded > 0) | resting)
         walks = (now.grounded > 0) & ~jumps
         velocity = now.carried + jumps * gait.jump_speed * UP
@@ -104,6 +102,7 @@ def walk(
             own, jnp.where(walks, 0.0, flight), velocity + gravity * dt, flattest
         )
         own = own._replace(room=own.room + (own.normal * place).sum(1))
+        walks |= ~jumps & _rests(own, velocity, flattest)
         lift = (
             jnp.minimum(gait.step_limit + now.foothold + gait.skin + CLOSE, headroom(own)) * walks
         )
@@ -152,6 +151,10 @@ def walk(
     first = Ways(place, place, place[:, 0], none, jnp.zeros(2, int), none, jnp.zeros(2, bool))
     ways, now = jax.lax.scan(jax.checkpoint(if_needed), (first, stance), STAGES)[0]
     return _chosen(gait, ways, now, move, feet, flattest)
+
+
+def _rests(planes: Planes, velocity: Array, flattest: Array) -> Array:
+    return ((planes.normal[:, 2] >= flattest) & (planes.room < CLOSE)).any() & (velocity[2] <= 0)
 
 
 def _unsettled(ways: Ways, flattest: Array) -> Array:

@@ -144,7 +144,7 @@ class SceneFile:
                 with_shape = {"shape": self._shape_of(part, table)} if shaped else {}
                 yield make_record(part, table | with_shape), table
 
-    def _shape_of(self, kind: type[Part], body: Mapping[str, Any]) -> Record | None:
+    def _shape_of(self, kind: type[Record], body: Mapping[str, Any]) -> Record | None:
         with located(kind._label(body.get("name"))):
             return None if body.get("shape") is None else _shape(body["shape"], Path(self.path))
 

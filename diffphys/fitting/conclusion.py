@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffphys.core.errors import quoted, warn
+from diffphys.files.doubts import doubt_of_scale
+from diffphys.fitting.losses import KNEE
 from diffphys.fitting.objective import Candidate, Comparison, Objective, shifted
 from diffphys.fitting.observations import seen
 from diffphys.fitting.result import FitResult, plain
@@ -105,6 +107,10 @@ def _warnings(
             "too small, and a better fit may exist. Give a window, or a shorter one."
         )
     scales = objective.observations.scales
+    first = objective.pieces[0].data
+    for name in (name for name in errors if errors[name] > KNEE * scales[name]):
+        if name in first.channels and (doubt := doubt_of_scale(name, first.time, first[name])):
+            yield doubt
     if poor := [name for name, error in errors.items() if error > POOR * scales[name]]:
         yield (
             f"The model hardly explains {quoted(poor)}. Check that the data are in metres and "

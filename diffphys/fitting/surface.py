@@ -80,7 +80,7 @@ def _fitted(
     half = np.zeros((size, size))
     half[rows, columns] = factors[size + 1 :].sum(1)
     misses = (terms @ factors - losses) / np.sqrt(max(len(terms) - terms.shape[1], 1))
-    ripples, misfit = np.linalg.norm(misses), np.linalg.norm(misses.sum(1))
+    ripples, misfit = (float(np.linalg.norm(each)) for each in (misses, misses.sum(1)))
     return Parabola(factors[1 : size + 1].T, *np.linalg.eigh(half + half.T), ripples, misfit)
 
 

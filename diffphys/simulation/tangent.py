@@ -62,6 +62,6 @@ def _shapes(state: State, names: Sequence[str] | None) -> dict[str, tuple[int, .
     if not isinstance(state, State):
         raise DiffphysError(f"Expected a state, but got {type(state).__name__}.")
     if names is None:
-        names = [n for n in state.names() if "." in n and n not in state._static.coordinates]
+        names = [n for n in state._layout.places if "." in n and n not in state._static.coordinates]
     listed = [names] if isinstance(names, str) else names
     return {n: (3,) if n.endswith(".orientation") else state._shape(n) for n in listed}

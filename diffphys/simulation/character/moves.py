@@ -119,6 +119,14 @@ def _probe(model: Model, entry: CharacterEntry, motion: Motion, down: float) -> 
     return gather(pieces, np.flatnonzero(scenery.owners == entry.body))
 
 
+def _seen(topology: Topology, body: int) -> np.ndarray:
+    """For each part, whether a character meets it."""
+    touching, me = topology.touching, topology.touching.parts[body]
+    seen = np.array([p.group & me.mask and p.mask & me.group for p in touching.parts], bool)
+    seen[[body, *(a + b - body for a, b in touching.excluded if body in (a, b))]] = False
+    return seen
+
+
 def _stride(
     topology: Topology,
     entry: CharacterEntry,
@@ -132,14 +140,7 @@ def _stride(
     """For one world: what it remembers, its velocity, and its push and the body that gets it."""
     (gait, wish, own), (feet, lowering, gravity), dt = given, sizes, topology.dt
     touching, count, up = topology.touching, len(topology.bodies), np.eye(3)[2]
-    me, of_items = touching.parts[entry.body], touching.rules.parts
-    seen = [bool(p.group & me.mask and p.mask & me.group) and p is not me for p in touching.parts]
-    seen = np.array(
-        [
-            sees and tuple(sorted((entry.body, i))) not in touching.excluded
-            for i, sees in enumerate(seen)
-        ]
-    )
+    seen, of_items = _seen(topology, entry.body), touching.rules.parts
 
     def row_of(part: Array) -> Array:
         return jnp.where((part >= 0) & (part < count), part, count).astype(int)

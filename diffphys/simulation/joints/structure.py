@@ -94,7 +94,8 @@ class Structure:
     @cached_property
     def light(self) -> np.ndarray:
         """For each joint, whether it has a massless body, which could not take a kick."""
-        return ([(joint.a, joint.b) for joint in self.joints] != self.bearers.T).any(1)
+        ends = np.array([(joint.a, joint.b) for joint in self.joints])
+        return np.asarray(np.append(self.massless, False)[ends].any(1))
 
     @cached_property
     def mechanisms(self) -> np.ndarray:
