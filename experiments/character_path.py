@@ -1,12 +1,11 @@
-"""Optimise the controls that take the character of configs/character.toml to a target.
+"""Optimise the controls that take a character to a target.
 
     python experiments/character_path.py [FILE.png]
 
-It has 4 s, with a velocity for each half second, to get over the stairs and end beside the ramp.
+It has 4 s, with a velocity for each half second, to pass over a platform and end beyond a wall.
 """
 
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +13,17 @@ import optax
 
 import diffphys as dp
 
-SCENE = Path(__file__).parents[1] / "configs" / "character.toml"
 GOALS = {120: (3.5, 0.4), 240: (6.0, -2.0)}
 """Where it should be at two steps."""
 
 if __name__ == "__main__":
-    state, params = dp.load(SCENE)
+    state, params = dp.build(
+        dp.Plane("floor"),
+        dp.Body("platform", dp.Box((2, 2, 0.25)), position=(3, 0, 0.125), motion="static"),
+        dp.Body("wall", dp.Box((0.2, 2, 1.5)), position=(5, 0.2, 0.75), motion="static"),
+        dp.Character("hero", position=(0, 0, 0.92)),
+        dt=1 / 60,
+    )
 
     def loss(knots: jax.Array) -> tuple[jax.Array, tuple[jax.Array, dp.Trajectory]]:
         moves = jnp.repeat(jnp.pad(knots, ((0, 0), (0, 1))), 30, axis=0)

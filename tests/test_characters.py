@@ -203,16 +203,34 @@ def test_gradients_in_the_open_along_a_wall_and_through_a_jump():
     @jax.jacrev
     def slopes(given):
         move, values = given
-        controls = {"hero.move": move, "hero.jump": np.arange(30) == 20}
+        controls = {"hero.move": move, "hero.jump": np.arange(30) == 20, "hero.crouch": 1.0}
         return dp.rollout(state, params.replace(values), controls=controls).final["hero.position"]
 
-    values, normal = params.select(["hero.skin", "hero.jump_speed"]), np.array([0.6, 0.8, 0])
+    values, normal = (
+        params.select(["hero.skin", "hero.jump_speed", "hero.crouch_ratio"]),
+        np.array([0.6, 0.8, 0]),
+    )
     level = np.diag([1.0, 1, 0])
     assert_allclose(slopes((np.array([-1.0, 0.2, 0]), values))[0], level, atol=1e-4)
     of_move, of_values = slopes((np.array([2.0, 0.5, 0]), values))
     assert_allclose(of_move, level - np.outer(normal, normal), atol=1e-3)
     assert_allclose(of_values["hero.skin"], [-0.6, -0.8, 1], atol=1e-3)
     assert_allclose(of_values["hero.jump_speed"], [0, 0, 1 / 3], atol=1e-4)
+    assert_allclose(of_values["hero.crouch_ratio"], [0, 0, HALF], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_gradient_of_a_pushed_box_in_the_push_force():
+    crate = dp.Body("crate", dp.Box((1, 1, 1)), mass=400.0, position=(0.82, 0, 0.5), friction=0.0)
+    state, params = dp.build(
+        dp.Plane("floor"), crate, dp.Character("hero", position=(0, 0, TALL)), dt=1 / 30
+    )
+
+    def way(force):
+        own = params.replace({"hero.push_force": force})
+        return dp.rollout(state, own, 30, controls={"hero.move[0]": 2.0}).final["crate.position[0]"]
+
+    assert jax.jacfwd(way)(400.0) == pytest.approx(1 / (2 * 400), rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -136,14 +136,15 @@ def test_sphere_climbs_a_kerb_smoothly_where_a_ray_jumps():
     A sphere meets the kerb earlier, and rises at a finite rate, which its dampers feel.
     """
     path, _ = drive(with_slab(), 3, {"car.velocity[0]": 1.0, "other.velocity[0]": 1.0})
-    ray, sphere = (
-        np.diff(path[f"{name}.velocity"][:, 2], 2).max() * 240 for name in ("car", "other")
+    rising = [path[f"{name}.velocity"][:, 2] for name in ("car", "other")]
+    first = [(speeds > 1e-3).argmax() for speeds in rising]
+    assert np.diff(rising[0], 2).max() * 240 == pytest.approx(4.8, rel=0.1)
+    radius, damping = (
+        float(with_slab()[1][f"other.{n}"]) for n in ("wheel_radius", "bump_damping")
     )
-    assert ray == pytest.approx(4.8, rel=0.1)
-    radius, damping = (float(path.params[f"other.{n}"]) for n in ("wheel_radius", "bump_damping"))
     ahead = np.sqrt(radius**2 - (radius - 0.08) ** 2)
-    assert sphere == pytest.approx(2 * damping * ahead / (radius - 0.08) / 1000, rel=0.1)
-    first = [(path[f"{name}.velocity"][:, 2] > 1e-3).argmax() for name in ("car", "other")]
+    felt = 2 * damping * ahead / (radius - 0.08) / 1000
+    assert np.diff(rising[1])[first[1]] * 240 == pytest.approx(felt, rel=0.1)
     assert (first[0] - first[1]) / 240 == pytest.approx(ahead, abs=0.01)
     assert path["other.position"][-1, 2] > HEIGHT + 0.03
 
