@@ -1,7 +1,7 @@
 """Between states and flat vectors, with three numbers for a rotation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -40,22 +40,29 @@ def perturb(
 
     With `params`, it is set as by `reset`, so the names can be joints' positions and rates.
     """
-    shapes, change = _shapes(state, names), jnp.asarray(change, float)
-    size = sum(map(math.prod, shapes.values()))
-    if change.shape[-1:] != (size,):
-        raise DiffphysError(f"change has shape {change.shape}, but must have {size} numbers.")
-    values, first = {}, 0
-    for name, shape in shapes.items():
-        own = change[..., first : (first := first + math.prod(shape))]
+    values = {}
+    for name, own in unflattened("change", change, _shapes(state, names)).items():
         if name.endswith(".orientation"):
             values[name] = rotations.multiply(rotations.exp(own), state[name])
         else:
-            values[name] = state[name] + own.reshape(own.shape[:-1] + shape)
+            values[name] = state[name] + own
     if params is not None:
         return reset(state, params, values)
     if joints := {split_name(name)[0] for name in values} & state._static.coordinates:
         raise DiffphysError(f'"{min(joints)}" belongs to a joint, so give params= too.')
     return state.replace(values)
+
+
+def unflattened(what: str, given: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+    """The last axis of a user's vector, cut into values of these shapes."""
+    vector, size = jnp.asarray(given, float), sum(map(math.prod, shapes.values()))
+    if vector.shape[-1:] != (size,):
+        raise DiffphysError(f"{what} has shape {vector.shape}, but must have {size} numbers.")
+    values, first = {}, 0
+    for name, shape in shapes.items():
+        last = first + math.prod(shape)
+        values[name], first = vector[..., first:last].reshape(vector.shape[:-1] + shape), last
+    return values
 
 
 def _shapes(state: State, names: Sequence[str] | None) -> dict[str, tuple[int, ...]]:

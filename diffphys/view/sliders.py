@@ -94,11 +94,7 @@ class Run:
         for _ in range(round(1 / FRAME)):
             states.append(jax.device_get(self.state))
             self.advance()
-        poses = {
-            n: [state[n] for state in states]
-            for n in self.state
-            if n.endswith((*PLACES, ".crouched"))
-        }
+        poses = {n: [state[n] for state in states] for n in self.state if n.endswith(PLACES)}
         return Trajectory(np.arange(len(states)) * FRAME, poses)
 
     def poses(self) -> Poses:

@@ -1,6 +1,5 @@
 """Generalised coordinates, as flat vectors."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +11,7 @@ from diffphys.dynamics.joints.parts import DistanceJoint
 from diffphys.simulation.joints.structure import EFFORTS, POSITIONS, RATES
 from diffphys.simulation.reset import reset
 from diffphys.simulation.state import Params, State, state_layout
+from diffphys.simulation.tangent import unflattened
 
 
 class JointSpace:
@@ -76,17 +76,5 @@ class JointSpace:
         return jnp.concatenate(pieces or [jnp.zeros(0)], -1)
 
     def _split(self, what: str, given: Any, names: list[str]) -> dict[str, Array]:
-        if given is None:
-            return {}
-        vector, sizes = jnp.asarray(given, float), [math.prod(self._shapes[name]) for name in names]
-        if vector.shape[-1:] != (sum(sizes),):
-            raise DiffphysError(
-                f"{what} has shape {vector.shape}, but must have {sum(sizes)} numbers."
-            )
-        values, first = {}, 0
-        for name, size in zip(names, sizes, strict=True):
-            values[name] = (
-                vector[..., first : first + size] if self._shapes[name] else vector[..., first]
-            )
-            first += size
-        return values
+        shapes = {name: self._shapes[name] for name in names}
+        return {} if given is None else unflattened(what, given, shapes)
