@@ -5,6 +5,7 @@ from diffphys.character.parts import Character
 from diffphys.cloth.chain import cloth_chain
 from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, DiffphysWarning
+from diffphys.destruction.parts import Destructible
 from diffphys.dynamics.joints.parts import (
     Actuator,
     ConeTwist,
@@ -19,6 +20,7 @@ from diffphys.dynamics.joints.parts import (
 )
 from diffphys.dynamics.parts import Body, Force, Pair, Plane, Spring
 from diffphys.files.bvh import read_bvh
+from diffphys.files.chunks import write_chunks
 from diffphys.files.recording import read_trajectory
 from diffphys.files.robots.robot import Robot
 from diffphys.files.scene import load
@@ -37,6 +39,7 @@ from diffphys.ragdoll.ragdoll import Ragdoll
 from diffphys.ragdoll.skeleton import Animation, Pose, Skeleton
 from diffphys.simulation.batch import batch
 from diffphys.simulation.build import build
+from diffphys.simulation.destruction.events import break_events
 from diffphys.simulation.devices import use_all_cores
 from diffphys.simulation.joints.space import JointSpace
 from diffphys.simulation.probing import Hit
@@ -63,6 +66,7 @@ __all__ = [
     "Constraint",
     "ConvexHull",
     "Cylinder",
+    "Destructible",
     "DiffphysError",
     "DiffphysWarning",
     "DistanceJoint",
@@ -95,6 +99,7 @@ __all__ = [
     "Trajectory",
     "Vehicle",
     "batch",
+    "break_events",
     "build",
     "closest",
     "cloth_chain",
@@ -117,6 +122,7 @@ __all__ = [
     "step",
     "use_all_cores",
     "view",
+    "write_chunks",
     "write_state",
     "write_trajectory",
 ]

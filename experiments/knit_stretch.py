@@ -1,6 +1,6 @@
 """Fit the stretch law of cloth to six real knits, by pulling a simulated swatch.
 
-    python experiments/knit_stretch.py DATA [--out knit_stretch.png]
+    python experiments/knit_stretch.py DATA [--out out/knit_stretch.png]
 
 DATA holds the cotton_*.csv of Singal et al., "Programming mechanics in knitted materials, stitch by
 stitch", Nat. Commun. 15, 2622 (2024). Their pulls are quasi-static, so the swatch is pulled evenly
@@ -76,6 +76,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, default=Path("knit_stretch.png"))
+    parser.add_argument("--out", type=Path, default=Path("out/knit_stretch.png"))
     arguments = parser.parse_args()
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
     sys.exit(not main(arguments.data, arguments.out))

@@ -74,19 +74,28 @@ class BroadPhase:
     scenery: Scenery
     rules: Filter
     budget: int
+    packed: int = 0
+    """How many more boxes may touch, as those of chunks that hold together do."""
+
+    @property
+    def room(self) -> int:
+        return SPARE * self.budget + self.packed
 
     def key(self, a: Array, b: Array, real: Array) -> Array:
         return jnp.where(real, a * len(self.rules.parts) + b, np.iinfo(np.int32).max)
 
-    def find(self, poses: Poses, margins: Array) -> Pairs:
-        """The pairs whose gap may be less than the sum of their two bodies' margins."""
+    def find(self, poses: Poses, margins: Array, teams: Array | None = None) -> Pairs:
+        """The pairs whose gap may be less than the sum of their two bodies' margins.
+
+        Bodies that have the same number in `teams` never touch. -1 is the team of what is fixed.
+        """
         pieces = self.scenery.placed(poses)._replace(core=None)
         pieces = pieces._replace(radius=pieces.radius + gather(margins, self.scenery.owners))
         terrain, frames = self.scenery.terrain, None
         if terrain:
             frames = gather((poses, margins), terrain.tiling.owners)
         given = jax.lax.stop_gradient(
-            (pieces, self.scenery.planes, frames, terrain and terrain.boxes)
+            (pieces, self.scenery.planes, frames, terrain and terrain.boxes, teams)
         )
         leaves, structure = jax.tree.flatten(given)
         axes = [-1 if leaf.shape[-1] == margins.shape[-1] else None for leaf in leaves]
@@ -103,6 +112,7 @@ class BroadPhase:
         planes: Collider | None,
         frames: tuple[Poses, Array] | None,
         boxes: list[Array] | None,
+        teams: Array | None,
     ) -> Pairs:
         """Here there is one world. If pairs must be dropped, those of two pieces go first."""
         movers = np.flatnonzero(self.rules.dynamic[self.scenery.owners])
@@ -110,16 +120,25 @@ class BroadPhase:
         if frames and boxes:
             lists.append(self._on_terrain(gather(pieces, movers), *frames, boxes))
         if len(set(self.scenery.owners.tolist())) > 1:
-            lists.append(self._on_pieces(pieces, movers))
+            lists.append(self._on_pieces(pieces, movers, teams))
         query, item, real = (jnp.concatenate([hits[i] for hits in lists]) for i in range(3))
         a, lost = look_up(movers, query), jnp.any(jnp.array([hits.lost for hits in lists]))
-        kept = trees.compacted(Hits(a, item, real & self.rules.allows(a, item), lost), self.budget)
+        kept = trees.compacted(
+            Hits(a, item, real & self._allows(a, item, teams), lost), self.budget
+        )
 
         unused = np.iinfo(np.int32).max
         keys = jnp.sort(self.key(*kept[:3]))
         keys = jnp.pad(keys, (0, self.budget - len(keys)), constant_values=unused)
         a, b = jnp.divmod(jnp.where(keys < unused, keys, 0), len(self.rules.parts))
         return Pairs(jnp.where(keys < unused, a, movers[0]), b, keys < unused, kept.lost[None])
+
+    def _allows(self, a: Array, b: Array, teams: Array | None) -> Index:
+        allowed = self.rules.allows(a, b)
+        if teams is None:
+            return allowed
+        of_items = jnp.append(teams[:, 0], -1)[self.rules.owners(len(teams))]
+        return allowed & (of_items[a] != of_items[b])
 
     def _on_planes(self, movers: Collider, planes: Collider) -> Hits:
         up, center = planes.axes.z[:, None], planes.center[:, None]
@@ -138,16 +157,16 @@ class BroadPhase:
         queries = bounding_boxes(Collider(center, axes, movers.half, movers.radius + margins))
         roots = np.arange(len(queries)) // len(movers.radius)
         tree, levels = self.scenery.terrain.tiling.tree, [level[..., 0] for level in boxes]
-        hits = trees.near(tree, levels, queries, roots, SPARE * self.budget)
+        hits = trees.near(tree, levels, queries, roots, self.room)
         query, item = hits.query % len(movers.radius), self.scenery.first_triangle + hits.item
         return hits._replace(query=query, item=item)
 
-    def _on_pieces(self, pieces: Collider, movers: np.ndarray) -> Hits:
+    def _on_pieces(self, pieces: Collider, movers: np.ndarray, teams: Array | None) -> Hits:
         boxes, tree = bounding_boxes(pieces), trees.grow([len(pieces.radius)])
-        order, room = trees.along_curve(boxes), SPARE * self.budget + trees.FAN * len(movers)
+        order, room = trees.along_curve(boxes), self.room + trees.FAN * len(movers)
         hits = trees.near(tree, tree.boxes(boxes[order]), boxes[movers], 0 * movers, room)
         hits = hits._replace(item=order[hits.item])
-        allowed = self.rules.allows(look_up(movers, hits.query), hits.item)
+        allowed = self._allows(look_up(movers, hits.query), hits.item, teams)
         hits = trees.compacted(hits._replace(real=hits.real & allowed), room // 2)
         a, b = (gather(pieces, i[None, :, None]) for i in (look_up(movers, hits.query), hits.item))
         return hits._replace(real=hits.real & (_least_gap(a, b)[0] < 0))

@@ -17,6 +17,7 @@ from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, located, suggestion
 from diffphys.core.named import split_name
 from diffphys.core.records import Choice, Record
+from diffphys.destruction.parts import Destructible
 from diffphys.dynamics.joints.parts import JOINTS, Actuator, Gear
 from diffphys.dynamics.parts import Body, Pair, Part, Plane, Spring
 from diffphys.files.disk import PathLike, check_format, read_text
@@ -33,7 +34,7 @@ from diffphys.vehicle.parts import Vehicle
 
 FORMAT = 1
 KINDS: list[type[Record]] = [Plane, Body, Spring, *JOINTS.values(), Gear, Actuator, Pair]
-KINDS += [Cloth, SoftBody, Vehicle, Character, Robot, Ragdoll]
+KINDS += [Cloth, SoftBody, Vehicle, Character, Destructible, Robot, Ragdoll]
 PARTS = {part.kind: part for part in KINDS}
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
 SECTIONS = ("values", "data", "fit")
@@ -117,7 +118,7 @@ class SceneFile:
             if pieces:
                 table = table["shape"]["pieces"][int(pieces[0])]
             fields = (Piece if pieces else part).__dataclass_fields__
-            if field not in fields and "shape" not in table:
+            if field not in fields and ("shape" not in table or isinstance(part, Destructible)):
                 scene.document.setdefault("values", {})[name] = value
                 continue
             holder = table if field in fields else table["shape"]

@@ -68,10 +68,15 @@ def convex_pieces(vertices: Frozen, triangles: Frozen) -> list[np.ndarray]:
     return [points for points, _ in pieces]
 
 
-def _qhull(points: np.ndarray) -> Any:
+def sharp_corners(points: np.ndarray) -> np.ndarray:
+    """The rows of the hull's corners, without those that lie along its edges or in its faces."""
+    return _qhull(points, f"Q12 C-{1e-9 * np.ptp(points, axis=0).max():.3e}").vertices
+
+
+def _qhull(points: np.ndarray, options: str | None = None) -> Any:
     from scipy.spatial import ConvexHull  # slow to import
 
-    return ConvexHull(points)
+    return ConvexHull(points, qhull_options=options)
 
 
 def _fewer_corners(points: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, float]:

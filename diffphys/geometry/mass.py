@@ -29,7 +29,7 @@ def enclosed(points: Vec3, triangles: np.ndarray, owner: np.ndarray) -> Bulk:
     apex = jax.lax.stop_gradient(apex)
     a, b, c = (gather(points, rows) - gather(apex, owner) for rows in triangles.T)
     volume, summed = a.dot(b.cross(c)) / 6, a + b + c
-    second = Mat3(sum(_off_center(corner).array for corner in (a, b, c, summed)))
+    second = Mat3(sum(point_inertia(corner).array for corner in (a, b, c, summed)))
     moments = volume, summed * (volume / 4), second * (volume / 20)
     bulk = _from_moments(*scatter_add(moments, owner, len(counts)))
     return bulk._replace(center=apex + bulk.center)
@@ -40,16 +40,16 @@ def combined(bulks: Bulk, owner: np.ndarray) -> Bulk:
     count = owner.max() + 1
     volume, first = scatter_add((bulks.volume, bulks.center * bulks.volume), owner, count)
     center = first * (1 / volume)
-    each = Mat3(bulks.gyration.array + _off_center(bulks.center - gather(center, owner)).array)
+    each = Mat3(bulks.gyration.array + point_inertia(bulks.center - gather(center, owner)).array)
     return Bulk(volume, center, scatter_add(each * bulks.volume, owner, count) * (1 / volume))
 
 
 def _from_moments(volume: Array, first: Vec3, inertia: Mat3) -> Bulk:
     center = first * (1 / volume)
-    return Bulk(volume, center, Mat3((inertia * (1 / volume)).array - _off_center(center).array))
+    return Bulk(volume, center, Mat3((inertia * (1 / volume)).array - point_inertia(center).array))
 
 
-def _off_center(arm: Vec3) -> Mat3:
+def point_inertia(arm: Vec3) -> Mat3:
     """The inertia of 1 kg at the end of an arm: |r|^2 I - r r^T."""
     square = arm.dot(arm)
     outer = product(arm.array[..., None, :], arm.array[..., None, :, :])

@@ -11,10 +11,20 @@ from diffphys.core.errors import DiffphysError, located, quoted
 
 SUFFIXES = (".obj", ".stl", ".gltf", ".glb")
 LARGEST_FILE = 64 * 2**20
+Content = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
 
 def read_mesh(file: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
     """The vertices and triangles of all that a file holds, in its own axes and units."""
+    return _read(file)[:2]
+
+
+def read_uv(file: str | os.PathLike[str]) -> np.ndarray | None:
+    """The texture coordinates of those vertices, if the file has any."""
+    return _read(file)[2]
+
+
+def _read(file: str | os.PathLike[str]) -> Content:
     path = Path(file)
     with located(path):
         if path.suffix.lower() not in SUFFIXES:
@@ -29,14 +39,14 @@ def read_mesh(file: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
         return _parsed(content, path.resolve(), path.suffix.lower()[1:])
 
 
-def _parsed(content: bytes, path: Path, kind: str) -> tuple[np.ndarray, np.ndarray]:
+def _parsed(content: bytes, path: Path, kind: str) -> Content:
     if kind == "gltf":  # its buffers can be files of their own, so its text does not identify it
         return _parse.__wrapped__(content, path, kind)
     return _parse(content, path, kind)
 
 
 @lru_cache(maxsize=4)
-def _parse(content: bytes, path: Path, kind: str) -> tuple[np.ndarray, np.ndarray]:
+def _parse(content: bytes, path: Path, kind: str) -> Content:
     import trimesh  # slow to import
 
     if kind == "obj" or _is_text_stl(content, kind):
@@ -57,7 +67,8 @@ def _parse(content: bytes, path: Path, kind: str) -> tuple[np.ndarray, np.ndarra
     if kind == "stl":  # it repeats a vertex for each triangle
         vertices, same = np.unique(vertices, axis=0, return_inverse=True)
         faces = same.ravel()[faces]
-    return vertices, faces
+    uv = getattr(mesh.visual, "uv", None)
+    return vertices, faces, None if uv is None else np.array(uv, float)
 
 
 def _is_text_stl(content: bytes, kind: str) -> bool:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffphys.core.frozen import Frozen
-from diffphys.core.records import Numbers, Record, ruled, vector
+from diffphys.core.records import ZERO, Numbers, Record, ruled, vector
 from diffphys.core.vectors import Vec3
 from diffphys.geometry.hulls import Polytope
 
@@ -32,6 +32,8 @@ class Form(NamedTuple):
     """Rows of those points: a terrain's surface, or the closed one that gives a hull its mass."""
     polytope: Polytope | None = None
     """What a hull collides by."""
+    origin: tuple[float, ...] = ZERO
+    """Where its body's origin is, among the points."""
 
 
 class Solid(NamedTuple):

@@ -78,13 +78,18 @@ def wound_alike(triangles: np.ndarray) -> np.ndarray:
 
 def _to_flip(twin: np.ndarray, clashes: np.ndarray, volume: np.ndarray) -> np.ndarray:
     """The fronts and backs of all triangles join up to two sheets for each shell."""
-    from scipy.sparse import coo_array, csgraph  # slow to import
-
     count, front = len(volume), np.arange(len(twin)) // 3
     joined = np.r_[twin // 3 + count * clashes, twin // 3 + count * ~clashes]
-    links = coo_array((np.ones(len(joined)), (np.r_[front, front + count], joined)))
-    sheet = csgraph.connected_components(links, directed=False)[1]
+    sheet = components(np.r_[front, front + count], joined, 2 * count)
     return np.bincount(sheet, np.r_[volume, -volume])[sheet[:count]] < 0
+
+
+def components(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` things, a number that it shares with all that the pairs join it to."""
+    from scipy.sparse import coo_array, csgraph  # slow to import
+
+    links = coo_array((np.ones(len(a)), (a, b)), shape=(count, count))
+    return csgraph.connected_components(links, directed=False)[1]
 
 
 def grid_triangles(rows: int, columns: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """From parts to a state and params."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -14,6 +14,8 @@ from diffphys.cloth.parts import Deformable
 from diffphys.core.errors import DiffphysError, located
 from diffphys.core.named import Layout, tabulate
 from diffphys.core.records import Numbers, Record
+from diffphys.destruction.parts import Destructible
+from diffphys.destruction.setup import Chunk, broken_up
 from diffphys.dynamics.joints.parts import Constraint, Joint
 from diffphys.dynamics.parts import (
     TRACE,
@@ -37,6 +39,7 @@ from diffphys.simulation.relations import (
     character_entries,
     check_names,
     cloth_structure,
+    destructible_entries,
     gear_entries,
     joint_entries,
     touching_parts,
@@ -63,7 +66,7 @@ def build(*parts: Part | Preset | Iterable[Any], **settings: Any) -> tuple[State
             chosen for the scene.
     """
     scene = Settings(**settings).checked()
-    checked = [part.checked() for part in _flatten(parts)]
+    checked = [own for part in _flatten(parts) for own in _expanded(part.checked(), scene)]
     check_names(checked)
     bodies = {part.name: part for part in checked if isinstance(part, Body)}
     cloths = [part for part in checked if isinstance(part, Deformable)]
@@ -104,8 +107,21 @@ def _flatten(parts: Iterable[Any]) -> Iterator[Part]:
             )
 
 
+def _expanded(part: Part, scene: Settings) -> Sequence[Part]:
+    if not isinstance(part, Destructible):
+        return [part]
+    if scene.contact != "impulse" or scene.integrator != "verlet":
+        raise DiffphysError(
+            f'{part.label}: damage comes from impacts, so it needs contact="impulse" and '
+            'integrator="verlet".'
+        )
+    return broken_up(part)
+
+
 def _completed(part: Part, bodies: dict[str, Body], scene: Settings) -> Part:
     """The part, with those defaults filled in that depend on its other fields or on the scene."""
+    if isinstance(part, Chunk):
+        return part
     if isinstance(part, Body) and part.massless:
         return replace(part, mass=TRACE["mass"], inertia=TRACE["inertia"])
     if isinstance(part, Body):
@@ -137,7 +153,7 @@ def _parameters(scene: Settings, parts: list[Any]) -> Iterator[tuple[str, Number
 
 def _absent(parts: list[Any]) -> Iterator[tuple[str, str]]:
     """Each number that a part could have been given, and what to do about it."""
-    for part in parts:
+    for part in (part for part in parts if not isinstance(part, Chunk)):
         for field in _optional_numbers(part):
             fix = f"{part.label} was built without {field}. Give it one in the scene"
             density = getattr(part, "density_field", "density")
@@ -185,6 +201,7 @@ def _params(scene: Settings, parts: list[Any]) -> Params:
         cloth=cloth_structure(parts, touching),
         vehicles=tuple(vehicle_entries(parts)),
         characters=tuple(character_entries(parts)),
+        destructibles=tuple(destructible_entries(parts)),
         layout=Layout(tables, bundles, tuple(_absent(parts))),
         rules=tuple((name, rule) for name, rule, _ in entries),
     )

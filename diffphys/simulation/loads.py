@@ -1,6 +1,7 @@
 """The sum of all that pushes on the bodies."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from jax import Array
 
@@ -33,7 +34,10 @@ def accelerate(
         effort = efforts(topology.structure, control, light=False)
         loads.append(None if effort is None else model.joints.load(touches[-1], effort))
     loads += [system.load(motion, touch) for system, touch in zip(systems, touches, strict=True)]
-    return acceleration(model.bodies, motion, [load for load in loads if load], model.gravity)
+    present = [load for load in loads if load]
+    if model.pieces and present:
+        present = [model.pieces.summed(reduce(Spatial.plus, present))]
+    return acceleration(model.bodies, motion, present, model.gravity)
 
 
 def light_efforts(model: Model, control: Control, state: State, motion: Motion) -> Array | None:

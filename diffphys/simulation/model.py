@@ -22,6 +22,7 @@ from diffphys.dynamics.contact.model import ContactModel
 from diffphys.dynamics.impacts import Impacts
 from diffphys.dynamics.islands import Islands
 from diffphys.dynamics.joints.mechanism import Mechanism
+from diffphys.dynamics.pieces import Pieces
 from diffphys.dynamics.springs import Springs
 from diffphys.geometry.mass import Bulk
 from diffphys.simulation.cloth.derive import Cloths, derive_cloths
@@ -44,6 +45,8 @@ class Model(NamedTuple):
     impacts: Impacts | None
     cloths: Cloths | None
     fleet: Fleet | None
+    pieces: Pieces | None = None
+    """Only within a step. Outside one, each chunk has its own mass."""
 
 
 def derive(params: Params, worlds: int = 1) -> Model:
@@ -73,7 +76,12 @@ def derive(params: Params, worlds: int = 1) -> Model:
 def _bodies(params: Params, bulk: Bulk, scenery: Scenery) -> Bodies:
     names = [body.name for body in params._static.bodies]
     dynamic = params._static.moves("dynamic")[:, None]
-    mass = field_of(params, names, "mass") + field_of(params, names, "density") * bulk.volume
+    wholes = params._static.touching.materials[: len(names)]
+    mass = field_of(params, wholes, "mass")
+    if wholes != names:
+        rows = np.array([params._static.index[name] for name in wholes])
+        mass *= bulk.volume / gather(bulk.volume, rows)
+    mass += field_of(params, wholes, "density") * bulk.volume
     inertia = _inertia(params, names, bulk.gyration * mass)
     root = inertia.inverse_root() * dynamic
 

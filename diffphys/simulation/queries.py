@@ -102,22 +102,24 @@ def closest(
     named = isinstance(a, str)
     wanted = _wanted(params, mask, ignore, *[a] * named)
     if b is not None:
-        wanted = tuple(np.logical_and(wanted, np.arange(len(wanted)) == _row(params, b)).tolist())
+        rows = _rows(params, b)
+        wanted = tuple(seen and row in rows for row, seen in enumerate(wanted))
     plan = Plan(wanted, False, _with_pieces(params, a) if named else None, in_place=named)
     probes = _probes(ZERO if named else a, UPRIGHT, (1, 0, 0), 0.0, max_distance)
     return probe(plan, state, params, probes)
 
 
-def _row(params: Params, name: str) -> int:
+def _rows(params: Params, name: str) -> list[int]:
+    """Of a part, and of any chunks."""
     if name not in params.parts:
         raise UnknownNameError(
             f'There is no body or plane "{name}". {suggestion(name, params.parts)}'
         )
-    return params.parts.index(name)
+    return params._static.touching.members(name)
 
 
 def _with_pieces(params: Params, name: str) -> int:
-    if (row := _row(params, name)) not in params._static.touching.owners:
+    if (row := _rows(params, name)[0]) not in params._static.touching.owners:
         raise DiffphysError(
             f'"{name}" has no convex shape, so it can be found, but not be a probe.'
         )
@@ -128,7 +130,7 @@ def _wanted(params: Params, mask: int, ignore: Names, *own: str) -> tuple[bool, 
     if not len(params._static.touching.rules.parts):
         raise DiffphysError("The scene has no shape or plane for a query to find.")
     names = [*own, *([ignore] if isinstance(ignore, str) else ignore)]
-    ignored, mask = {_row(params, name) for name in names}, BITS.check("mask", mask)
+    ignored, mask = {row for name in names for row in _rows(params, name)}, BITS.check("mask", mask)
     parts = enumerate(params._static.touching.parts)
     return tuple(bool(part.group & mask) and row not in ignored for row, part in parts)
 

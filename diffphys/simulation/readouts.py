@@ -16,6 +16,7 @@ from diffphys.dynamics.springs import Stretch, stretch
 from diffphys.simulation.cloth.readouts import cloth_readouts, of_cloth
 from diffphys.simulation.cloth.storage import LOAD
 from diffphys.simulation.contact.readouts import Listed, contact_load, of_scene
+from diffphys.simulation.destruction.readouts import destructible_readouts, present
 from diffphys.simulation.joints.storage import unpack_coordinates
 from diffphys.simulation.model import Model, derive
 from diffphys.simulation.packing import measured, unpack_motion
@@ -38,7 +39,7 @@ def _energy(model: Model, motion: Motion, state: State) -> Array:
     bodies = model.bodies
     height = model.gravity.dot(from_center(-motion.position, motion.offset(bodies)))
     each = kinetic_energy(bodies, motion) + bodies.mass * height
-    total = jnp.where(bodies.inverse_mass > 0, each, 0.0).sum(0, keepdims=True)
+    total = jnp.where(present(model, state), each, 0.0).sum(0, keepdims=True)
     if springs := model.springs:
         extension = _stretch(model, motion).length - springs.rest_length
         total += (springs.stiffness * extension**2 / 2).sum(0)
@@ -106,13 +107,15 @@ def readouts(topology: Topology) -> dict[str, tuple[Readout, int]]:
     }
     of_systems = [*cloth_readouts(topology.cloth), *vehicle_readouts(topology)]
     of_all |= {name: (readout, 0) for name, readout in of_systems}
-    return of_all | {
+    of_parts = {
         f"{part.name}.{field}": (readout, row)
         for parts, table in tables
         for row, part in enumerate(parts)
         for field, readout in table.items()
         if part.name
     }
+    wholes = destructible_readouts(topology, OF_BODIES | OF_PARTS)
+    return of_all | of_parts | {name: (readout, 0) for name, readout in wholes}
 
 
 def check_readable(state: State, params: Params, name: str, *also: str) -> None:

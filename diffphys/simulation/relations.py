@@ -1,6 +1,7 @@
 """How the parts of a scene refer to one another: their names, their ends, and which can touch."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from diffphys.character.parts import Character
@@ -9,6 +10,9 @@ from diffphys.cloth.setup import entry
 from diffphys.cloth.structure import Structure
 from diffphys.core.errors import DiffphysError, suggestion
 from diffphys.core.frozen import Frozen
+from diffphys.destruction.parts import Destructible
+from diffphys.destruction.setup import Chunk
+from diffphys.destruction.setup import Entry as DestructibleEntry
 from diffphys.dynamics.joints.parts import Actuator, Constraint, Gear, Hinge, Joint, Slider
 from diffphys.dynamics.parts import WORLD, Body, Connection, Pair, Plane, Spring
 from diffphys.simulation.character.storage import CharacterEntry
@@ -31,10 +35,16 @@ def check_names(parts: list[Any]) -> None:
     bodies = [part.name for part in parts if isinstance(part, Body)]
     solid = [part.name for part in parts if isinstance(part, Plane | Deformable)]
     solid += [part.name for part in parts if isinstance(part, Body) and part.shape]
+    breakable = {part.name for part in parts if isinstance(part, Destructible | Chunk)}
     pairs: dict[frozenset[str], Pair] = {}
     for part in parts:
         if isinstance(part, Spring | Joint):
             _check_ends(part, [*bodies, WORLD], 'a body or "world"')
+            if isinstance(part, Joint) and (ends := {part.a, part.b} & breakable):
+                raise DiffphysError(
+                    f'{part.label}: "{min(ends)}" can break, and so cannot take a joint. Use its '
+                    "anchors, or a Spring."
+                )
         elif isinstance(part, Pair):
             _check_ends(part, solid, "a plane, a cloth, or a body with a shape")
             if pairs.setdefault(frozenset((part.a, part.b)), part) is not part:
@@ -50,18 +60,22 @@ def touching_parts(parts: list[Any]) -> Touching:
     """Without a budget."""
     bodies = [part for part in parts if isinstance(part, Body)]
     solid: list[Body | Plane] = [*bodies, *(part for part in parts if isinstance(part, Plane))]
-    rows = {part.name: row for row, part in enumerate(solid)}
+    materials = [part.whole if isinstance(part, Chunk) else part.name for part in solid]
+    rows = {part.name: [row] for row, part in enumerate(solid)}
+    for row, part in enumerate(solid):
+        rows[materials[row]] += [row] * isinstance(part, Chunk)
 
-    def ends(part: Joint | Pair) -> tuple[int, int]:
-        return min(rows[part.a], rows[part.b]), max(rows[part.a], rows[part.b])
+    def ends(part: Joint | Pair) -> list[tuple[int, int]]:
+        return [(min(both), max(both)) for both in product(rows[part.a], rows[part.b])]
 
-    pairs = {ends(p): p for p in parts if isinstance(p, Pair) and {p.a, p.b} <= rows.keys()}
+    rigid = [p for p in parts if isinstance(p, Pair) and {p.a, p.b} <= rows.keys()]
+    pairs = {key: pair for pair in rigid for key in ends(pair)}
     joints = [p for p in parts if isinstance(p, Joint) and WORLD not in (p.a, p.b)]
-    apart = {ends(joint) for joint in joints if not joint.collide} - pairs.keys()
+    apart = {key for joint in joints if not joint.collide for key in ends(joint)} - pairs.keys()
     return Touching(
         parts=tuple(
-            Group(p.name, isinstance(p, Body) and p.motion == "dynamic", p.group, p.mask)
-            for p in solid
+            Group(p.name, isinstance(p, Body) and p.motion == "dynamic", p.group, p.mask, own)
+            for p, own in zip(solid, materials, strict=True)
         ),
         bodies=len(bodies),
         forms=tuple(
@@ -72,6 +86,7 @@ def touching_parts(parts: list[Any]) -> Touching:
         excluded=tuple(sorted(apart | {key for key, pair in pairs.items() if not pair.enabled})),
         overrides=tuple((str(pair.name), *key) for key, pair in pairs.items() if pair.enabled),
         budget=None,
+        breakable=tuple((len(e.origins), e.debris) for e in destructible_entries(parts)),
     )
 
 
@@ -82,7 +97,6 @@ def cloth_structure(parts: list[Any], touching: Touching) -> Structure | None:
         return None
     bodies = {part.name: part for part in parts if isinstance(part, Body)}
     entries = {cloth.name: row for row, cloth in enumerate(cloths)}
-    rigid = {part.name: row for row, part in enumerate(touching.parts)}
     touches = [
         [bool(c.group & p.mask and c.mask & p.group) and c.solver != "skin" for p in touching.parts]
         for c in cloths
@@ -95,8 +109,9 @@ def cloth_structure(parts: list[Any], touching: Touching) -> Structure | None:
                 f"{pair.label}: a cloth or a soft body can be paired only with a rigid part, and "
                 "only for friction or enabled. Those with self_collision meet one another."
             )
-        touches[entries[cloth]][rigid[other]] &= pair.enabled
-        overrides.append((str(pair.name), entries[cloth], rigid[other]))
+        for row in touching.members(other):
+            touches[entries[cloth]][row] &= pair.enabled
+            overrides.append((str(pair.name), entries[cloth], row))
     own = tuple(entry(cloth, bodies) for cloth in cloths)
     return Structure(own, Frozen(touches, bool), tuple(overrides))
 
@@ -104,6 +119,11 @@ def cloth_structure(parts: list[Any], touching: Touching) -> Structure | None:
 def vehicle_entries(parts: list[Any]) -> Iterator[vehicles.Entry]:
     bodies = enumerate(part for part in parts if isinstance(part, Body))
     return (vehicles.entry(part, row) for row, part in bodies if isinstance(part, Vehicle))
+
+
+def destructible_entries(parts: list[Any]) -> Iterator[DestructibleEntry]:
+    bodies = enumerate(part for part in parts if isinstance(part, Body))
+    return (p.shape.entry._replace(body=row) for row, p in bodies if isinstance(p, Destructible))
 
 
 def character_entries(parts: list[Any]) -> Iterator[CharacterEntry]:

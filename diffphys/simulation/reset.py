@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from diffphys.core.errors import DiffphysError
 from diffphys.dynamics.joints.parts import DistanceJoint
+from diffphys.simulation.destruction.pieces import aligned
 from diffphys.simulation.joints import storage
 from diffphys.simulation.joints.assembly import Assembly
 from diffphys.simulation.model import Model
@@ -22,7 +23,7 @@ def reset(state: State, params: Params, values: Mapping[str, Any] | None = None)
     """The state with these coordinates, and with its solver memory and flags cleared.
 
     Jointed bodies follow the joint positions and rates, and the bodies, that are set. A vehicle's
-    wheels, gear and engine follow its velocity.
+    wheels, gear and engine follow its velocity, and chunks the destructible that they hold to.
     """
     check_together(state, params)
     values, structure = {} if values is None else values, params._static.structure
@@ -45,7 +46,14 @@ def reset(state: State, params: Params, values: Mapping[str, Any] | None = None)
         names += tuple(
             f"{own.name}.velocity" for own in params._static.vehicles if own.body in tied
         )
+    if params._static.destructibles and names:
+        new = _aligned(params, new)
     return with_rolling_wheels(names, params, new) if moves_wheels(params._static, names) else new
+
+
+@jax.jit
+def _aligned(params: Params, state: State) -> State:
+    return in_each_world(aligned, params, state)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -16,6 +16,7 @@ from diffphys.simulation.cloth.storage import MEMORY as CLOTH_MEMORY
 from diffphys.simulation.cloth.storage import cloth_tables
 from diffphys.simulation.contact.storage import MEMORY as CONTACT_MEMORY
 from diffphys.simulation.contact.storage import contact_tables
+from diffphys.simulation.destruction.storage import destructible_tables
 from diffphys.simulation.joints.storage import MEMORY as JOINT_MEMORY
 from diffphys.simulation.joints.storage import joint_tables
 from diffphys.simulation.joints.structure import POSITIONS, RATES
@@ -124,6 +125,7 @@ def state_layout(topology: Topology) -> StateLayout:
         tables += cloth_tables(topology.cloth, count)
     tables += [table for entry in topology.vehicles for table in vehicle_tables(entry)]
     tables += [table for entry in topology.characters for table in character_tables(entry)]
+    tables += [table for entry in topology.destructibles for table in destructible_tables(entry)]
     return StateLayout(tuple(tables), dt=topology.dt)
 
 

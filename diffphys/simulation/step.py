@@ -22,6 +22,7 @@ from diffphys.simulation.cloth.storage import particle_names
 from diffphys.simulation.cloth.system import ClothSystem
 from diffphys.simulation.contact.overflow import reported
 from diffphys.simulation.controls import Control, as_arrays, whole_controls, with_velocities
+from diffphys.simulation.destruction.breaking import with_breaks
 from diffphys.simulation.functions import user_constraints
 from diffphys.simulation.joints.derive import actuated, steered
 from diffphys.simulation.loads import accelerate, light_efforts
@@ -85,7 +86,10 @@ def advance(model: Model, state: State, control: Control) -> State:
         moved, control = walked(model, moved, control)
         model = derive(as_they_stand(model.params, moved), state._tables["time"].shape[-1])
     substeps = _verlet if model.topology.integrator == "verlet" else integrate
-    moved = substeps(model, moved, control, packing.unpack_motion(moved, model.bodies))
+    if model.topology.destructibles:
+        moved = with_breaks(substeps, model, moved, control)
+    else:
+        moved = substeps(model, moved, control, packing.unpack_motion(moved, model.bodies))
     return later(_unless_diverged(model.topology, state, _released(model, state, moved)), 1.0)
 
 
@@ -131,11 +135,12 @@ class Stages(NamedTuple):
         motion = kick(motion, forces(motion, touches), span / 2)
         passes = [s.position_pass(motion, touch, left) for s, touch in self._with(touches)]
         motion, touches = run_pass(passes, motion, touches)
+        shared = model.pieces.summed if model.pieces else lambda change: change
         for number, system in enumerate(systems if model.cloths else ()):
             mean = start.velocity.times(1 - left).plus(motion.velocity, left)
             course = Course(start, mean, motion.velocity.plus(before, -1.0), wanted)
             if followed := system.follow(course, touches[number]):
-                motion, touches[number] = kick(motion, followed[0]), followed[1]
+                motion, touches[number] = kick(motion, shared(followed[0])), followed[1]
         memories, gained = [touch.memory for touch in touches], motion.velocity.plus(before, -1.0)
         for system, touch in self._with(touches):
             share = system.drift_share(motion, touch, left)
@@ -150,6 +155,7 @@ class Stages(NamedTuple):
         motion = kick(motion, acceleration, self.model.topology.h * left / 2)
         passes = [s.velocity_pass(motion, touch, left) for s, touch in self._with(touches)]
         motion, touches = run_pass(passes, motion, touches)
+        motion = self.model.pieces.follow(motion) if self.model.pieces else motion
         return motion, [s.settle(motion, touch, left) for s, touch in self._with(touches)]
 
     def _with(self, each: list[Any]) -> list[tuple[System, Any]]:

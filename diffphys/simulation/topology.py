@@ -11,9 +11,11 @@ from diffphys.character.parts import CONTROLS as OF_CHARACTERS
 from diffphys.cloth.structure import Structure as ClothStructure
 from diffphys.core.named import Layout
 from diffphys.core.records import Numbers
+from diffphys.destruction.setup import Entry as DestructibleEntry
 from diffphys.dynamics.parts import WORLD
 from diffphys.simulation.character.storage import CharacterEntry
 from diffphys.simulation.contact.structure import Touching
+from diffphys.simulation.destruction.storage import CONTROLS as OF_DESTRUCTIBLES
 from diffphys.simulation.joints.structure import JointEntry, Structure
 from diffphys.vehicle.setup import Entry as VehicleEntry
 from diffphys.vehicle.substep import Driver
@@ -59,6 +61,7 @@ class Topology:
     cloth: ClothStructure | None
     vehicles: tuple[VehicleEntry, ...]
     characters: tuple[CharacterEntry, ...]
+    destructibles: tuple[DestructibleEntry, ...]
     layout: Layout
     """Of the parameters."""
     rules: tuple[tuple[str, Numbers], ...]
@@ -129,7 +132,14 @@ class Topology:
         numbers += [f"{name}.input" for name, _ in self.actuators]
         shapes = {field.name: field.shape for field in fields}
         shapes |= {f"{name}.{n}": shape for name in walkers for n, shape in OF_CHARACTERS.items()}
+        for entry in self.destructibles:
+            shapes |= {f"{entry.name}.{field}": shape for field, shape in OF_DESTRUCTIBLES.items()}
         return shapes | dict.fromkeys(vectors, (3,)) | dict.fromkeys(numbers, ())
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """For each body, whether its mass is its own. A destructible's is that of its chunks."""
+        return ~np.isin(np.arange(len(self.bodies)), [entry.body for entry in self.destructibles])
 
     def moves(self, *motions: str) -> np.ndarray:
         """For each body, whether its `motion` is one of these."""

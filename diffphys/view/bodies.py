@@ -8,19 +8,26 @@ import numpy as np
 from diffphys.core.frozen import Frozen
 from diffphys.core.turns import as_rotation
 from diffphys.geometry.meshes import unit_grid
-from diffphys.geometry.shapes import PRIMITIVES, TERRAINS, Form
+from diffphys.geometry.shapes import PRIMITIVES, Form
 from diffphys.simulation.state import Params
 from diffphys.view.meshes import Mesh, shape_mesh
-
-FEWEST_TILES = 1500
-"""A terrain is cut into about this many, so that drawing from back to front puts bodies on it."""
 
 
 def body_meshes(params: Params) -> dict[int, Mesh]:
     """Of each body that has a shape. Equal shapes give the very same mesh."""
     pieces: dict[int, list[Mesh]] = {}
-    for body, form in params._static.touching.forms:
-        if form.triangles or not form.points:
+    topology = params._static
+    interior = {
+        row: own
+        for e in topology.destructibles
+        for row, own in zip(e.rows, e.interior, strict=True)
+    }
+    for body, form in topology.touching.forms:
+        if body in interior:
+            pieces[body] = [
+                _chunk(Frozen(params[f"{form.prefix}.points"], float), form, interior[body])
+            ]
+        elif topology.counted[body] and (form.triangles or not form.points):
             pieces.setdefault(body, []).append(_in_body(params, form))
     return {body: _joined(*own) for body, own in pieces.items()}
 
@@ -49,14 +56,17 @@ def _in_body(params: Params, form: Form) -> Mesh:
     return _moved(mesh, *(Frozen(value(field), float) for field in ("position", "orientation")))
 
 
+@lru_cache(maxsize=4096)
+def _chunk(points: Frozen, form: Form, interior: Frozen) -> Mesh:
+    assert form.triangles
+    used, faces = np.unique(form.triangles.array, return_inverse=True)
+    vertices = points.array[used] - form.origin
+    return Mesh(vertices, faces.reshape(-1, 3), interior.array, smooth=False, cut=True)
+
+
 @lru_cache(maxsize=256)
 def _faceted(kind: str, points: Frozen, triangles: Frozen) -> Mesh:
     vertices, faces = points.array, triangles.array
-    if kind in TERRAINS and len(faces) < FEWEST_TILES:
-        from trimesh import remesh  # slow to import
-
-        while len(faces) < FEWEST_TILES / 2:
-            vertices, faces = remesh.subdivide(vertices, faces)[:2]
     faces = np.vstack([faces, faces[:, ::-1]]) if kind == "mesh" else faces
     return Mesh(vertices, faces, np.zeros(len(faces), bool), smooth=False)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from diffphys.core.errors import DiffphysError, suggestion
 from diffphys.simulation.character.storage import stature
+from diffphys.simulation.destruction.pieces import OUT_OF_SIGHT
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.worlds import lifted, worlds_last
 from diffphys.view import marks
@@ -64,6 +65,7 @@ class Drawing(NamedTuple):
         ]
         others = [*(own.vertices for own in self.sheets), *(own.ends for own in self.lines)]
         every = np.vstack([*points, *(own.reshape(-1, 3) for own in others)])
+        every = every[~(every[:, 2] < np.nanmax(every[:, 2]) - OUT_OF_SIGHT / 2)]
         return np.nanmin(every, 0), np.nanmax(every, 0)
 
 
@@ -79,10 +81,12 @@ def draw(
     traced = [body_row(params, name, "trace") for name in trace]
     copies, surfaces, lines = list[Solids](), list[Sheet](), list[Lines]()
     cloths = range(len(params._static.bodies), len(params._static.bodies) + len(worlds[0].vertices))
+    shades = np.cumsum([part.name == part.material for part in params._static.touching.parts]) - 1
+    shades = shades[: len(params._static.bodies)]  # chunks take their destructible's
     for number, poses in enumerate(worlds):
         colours = [
-            FIXED if body.motion == "static" else PALETTE[(number if worlds[1:] else row) % 8]
-            for row, body in enumerate(params._static.bodies)
+            FIXED if body.motion == "static" else PALETTE[(number if worlds[1:] else shade) % 8]
+            for shade, body in zip(shades, params._static.bodies, strict=True)
         ]
         copies += _copies(poses, state, colours, np.ones(len(colours), bool), 1.0, size)
         surfaces += sheets(poses, [PALETTE[(number if worlds[1:] else i) % 8] for i in cloths], 1.0)
@@ -118,7 +122,7 @@ def _copies(
 ) -> Iterator[Solids]:
     """A body with no shape is a small ball."""
     meshes = body_meshes(poses.params)
-    for row in np.flatnonzero(shown).tolist():
+    for row in np.flatnonzero(shown & poses.params._static.counted).tolist():
         mesh = meshes.get(row) or shape_mesh("sphere", size / 2)
         pose = poses.position[:, [row]] - _sunk(poses, row), poses.orientation[:, [row]]
         yield Solids(mesh, opacity, *pose, np.array([colours[row]]))

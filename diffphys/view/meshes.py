@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from diffphys.geometry.hulls import hull_of
 from diffphys.geometry.triangles import grid_triangles
 
 AROUND, RINGS = 24, 6
@@ -20,6 +21,8 @@ class Mesh:
     marked: np.ndarray
     """The faces that are drawn lighter, so that a spin shows."""
     smooth: bool
+    cut: bool = False
+    """Whether the marked faces are a chunk's interior, which has a colour of its own."""
 
 
 @lru_cache(maxsize=1024)
@@ -53,20 +56,9 @@ def _turned(profile: np.ndarray) -> Mesh:
 
 
 def _box(*size: float) -> Mesh:
-    """A side is cut into tiles, so that drawing from back to front puts small things before it."""
-    vertices, faces, tile = np.empty((0, 3)), np.empty((0, 3), int), max(max(size) / 8, min(size))
-    for axis in range(3):
-        across = [(axis + 2) % 3, (axis + 1) % 3]
-        edges = [np.linspace(-0.5, 0.5, 1 + max(2, round(size[i] / tile))) for i in across]
-        side = np.full((*map(len, edges), 3), 0.5)
-        side[..., across] = np.stack(np.meshgrid(*edges, indexing="ij"), -1)
-        for grid in (side, -side[::-1]):
-            points, triangles = _sheet(grid * size)
-            vertices, faces = (
-                np.vstack([vertices, points]),
-                np.vstack([faces, triangles + len(vertices)]),
-            )
-    return Mesh(vertices, faces, np.zeros(len(faces), bool), smooth=False)
+    corners = np.indices((2, 2, 2)).reshape(3, -1).T - 0.5
+    faces = hull_of(corners, "corners").triangles.array
+    return Mesh(corners * size, faces, np.zeros(len(faces), bool), smooth=False)
 
 
 def _sheet(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Frames as images, with no browser or graphics card: triangles are painted from back to front."""
+"""Frames as images, with no browser or graphics card."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +8,8 @@ import numpy as np
 from diffphys.core.turns import as_rotation, towards
 from diffphys.view.drawing import Ground, Solids
 from diffphys.view.film import FIELD_OF_VIEW, Film
+from diffphys.view.marks import Colour
+from diffphys.view.raster import nearest_triangles
 from diffphys.view.sheets import Sheet
 
 SKY, TILES, SHADOW = (246, 248, 251), np.array([(226, 229, 234), (214, 218, 225)]), (184, 189, 199)
@@ -15,11 +17,16 @@ LIGHT = np.array([0.25, -0.35, 0.9]) / np.linalg.norm([0.25, -0.35, 0.9])
 FINER = 2
 """Pictures are painted this many times as large, and then shrunk, which smooths their edges."""
 TILES_OUT = 24
+INTERIOR = (236, 208, 164)
 
 
 def lighter(colours: np.ndarray) -> np.ndarray:
-    """The colours of marked faces."""
     return (colours * 0.55 + 255 * 0.45).astype(np.uint8)
+
+
+def marked_colours(solids: Solids) -> np.ndarray:
+    inside = solids.mesh.cut and solids.opacity == 1
+    return np.full_like(solids.colours, INTERIOR) if inside else lighter(solids.colours)
 
 
 def tile_size(film: Film) -> float:
@@ -38,6 +45,7 @@ def paint(film: Film, frame: int, size: tuple[int, int]) -> Any:
     pieces = [_triangles(solids, frame, lens.eye) for solids in film.drawing.solids]
     pieces += [_both_sides(sheet, frame, lens.eye) for sheet in film.drawing.sheets]
     corners, colours, lit, seen = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
+    opaque = colours[:, 3] == 255
 
     for ground in film.drawing.grounds:
         normal = np.array(ground.normal)
@@ -46,25 +54,21 @@ def paint(film: Film, frame: int, size: tuple[int, int]) -> Any:
                 if outline := lens.outline(tile):
                     brush.polygon(outline, colour)
             if LIGHT @ normal > 0.2:
-                height = corners[lit & (colours[:, 3] == 255)] @ normal - ground.offset
-                shadows = corners[lit & (colours[:, 3] == 255)] - height[..., None] * LIGHT / (
-                    LIGHT @ normal
-                )
-                for _, outline in lens.outlines(shadows[height.max(1, initial=0) > 0]):
-                    brush.polygon(outline, SHADOW)
+                height = corners[lit & opaque] @ normal - ground.offset
+                shadows = corners[lit & opaque] - height[..., None] * LIGHT / (LIGHT @ normal)
+                shadows = shadows[height.max(1, initial=0) > 0]
+                for triangle in lens.cut(shadows, shadows)[0][..., :2].reshape(-1, 6).tolist():
+                    brush.polygon(triangle, SHADOW)
 
-    fills = [tuple(colour) for colour in colours[seen].tolist()]
-    strokes = list(zip(lens.outlines(corners[seen]), fills, strict=True))
-    for lines in film.drawing.lines:
-        strokes += [
-            (stroke, lines.colour) for stroke in lens.outlines(_cut(lines.at(frame), lens.near))
-        ]
-    for (_, outline), colour in sorted(strokes, key=lambda stroke: -stroke[0][0]):
-        if len(outline) > 4:
-            brush.polygon(outline, colour)
-        elif outline:
-            brush.line(outline, colour, max(1, round(FINER * size[1] / 300)))
-    return image.reduce(FINER)
+    solid, clear = (lens.cut(corners[own], colours[own]) for own in (seen & opaque, seen & ~opaque))
+    lines = [lens.ribbons(own.at(frame), own.colour) for own in film.drawing.lines]
+    pixels, front = np.array(image), np.zeros(())
+    for triangles, fills in (map(np.concatenate, zip(solid, *lines, strict=True)), clear):
+        shown, nearness = nearest_triangles(triangles, image.size)
+        covered = (shown >= 0) & (nearness >= front)
+        fill, front = fills[shown[covered]], nearness
+        pixels[covered] = (fill[:, :3] * fill[:, 3:] + pixels[covered] * (255 - fill[:, 3:])) // 255
+    return Image.fromarray(pixels).reduce(FINER)
 
 
 class _Lens:
@@ -74,27 +78,44 @@ class _Lens:
         self.focus = size[1] / 2 / np.tan(FIELD_OF_VIEW / 2)
         self.near = 0.01 * np.linalg.norm(self.eye - film.camera.target[frame])
 
-    def outlines(self, shapes: np.ndarray) -> list[tuple[float, list[float]]]:
-        """The greatest depth and the pixels of each of `(shapes, corners, 3)`."""
-        local = (shapes - self.eye) @ self.axes
-        depth = local[..., 2]
-        pixels = self.middle + self.focus * local[..., :2] / np.maximum(depth, self.near)[..., None]
-        outlines = pixels.reshape(len(shapes), 2 * shapes.shape[1]).tolist()
-        for row in np.flatnonzero(depth.min(1) < self.near):
-            outlines[row] = self.outline(shapes[row]) if shapes.shape[1] > 2 else []
-        return list(zip(np.linalg.norm(local, axis=2).max(1).tolist(), outlines, strict=True))
+    def cut(self, corners: np.ndarray, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The parts of triangles that are in front of the camera, on the screen, with colours."""
+        local = (corners - self.eye) @ self.axes
+        ahead = local[..., 2] >= self.near
+        parts = [(self._screen(local[ahead.all(1)]), colours[ahead.all(1)])]
+        for row in np.flatnonzero(ahead.any(1) & ~ahead.all(1)):
+            ring = self._screen(self._clipped(local[row]))
+            fan = ring[[(0, i, i + 1) for i in range(1, len(ring) - 1)]]
+            parts.append((fan, colours[[row] * len(fan)]))
+        return np.concatenate([own for own, _ in parts]), np.concatenate([own for _, own in parts])
+
+    def ribbons(self, segments: np.ndarray, colour: Colour) -> tuple[np.ndarray, np.ndarray]:
+        """The same for lines, which have one width and show through what they lie on."""
+        local = (segments - self.eye) @ self.axes
+        ends = self._screen(local[(local[..., 2] >= self.near).all(1)]) * (1, 1, 1.01)
+        across = np.cross(ends[:, 1] - ends[:, 0], (0, 0, 1))
+        across *= max(self.middle[1] / 300, 0.5) / np.linalg.norm(across, axis=1)[:, None].clip(
+            1e-9
+        )
+        corners = np.concatenate([ends + across[:, None], ends - across[:, None]], axis=1)
+        triangles = corners[:, [0, 1, 2, 1, 2, 3]].reshape(-1, 3, 3)
+        return triangles, np.tile((*colour, 255), (len(triangles), 1))
 
     def outline(self, corners: np.ndarray) -> list[float]:
         """The pixels of that part of a polygon which is in front of the camera."""
-        local, kept = (corners - self.eye) @ self.axes, []
-        if local[:, 2].max() <= self.near:
-            return []
+        return self._screen(self._clipped((corners - self.eye) @ self.axes))[:, :2].ravel().tolist()
+
+    def _screen(self, local: np.ndarray) -> np.ndarray:
+        nearness = 1 / local[..., 2:]
+        return np.concatenate([self.middle + self.focus * local[..., :2] * nearness, nearness], -1)
+
+    def _clipped(self, local: np.ndarray) -> np.ndarray:
+        kept = []
         for a, b in zip(local, [*local[1:], local[0]], strict=True):
             kept += [a] if a[2] >= self.near else []
             if (a[2] < self.near) != (b[2] < self.near):
                 kept.append(a + (b - a) * (self.near - a[2]) / (b[2] - a[2]))
-        points = np.array(kept)
-        return (self.middle + self.focus * points[:, :2] / points[:, 2:]).ravel().tolist()
+        return np.reshape(kept, (-1, 3))
 
 
 def _triangles(solids: Solids, frame: int, eye: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -103,7 +124,7 @@ def _triangles(solids: Solids, frame: int, eye: np.ndarray) -> tuple[np.ndarray,
     corners = (mesh.vertices @ turns.mT + solids.position[frame, :, None])[:, mesh.faces].reshape(
         -1, 3, 3
     )
-    own = np.where(mesh.marked[:, None], lighter(solids.colours)[:, None], solids.colours[:, None])
+    own = np.where(mesh.marked[:, None], marked_colours(solids)[:, None], solids.colours[:, None])
     return _shaded(corners, own.reshape(-1, 3), solids.opacity, eye)
 
 
@@ -137,13 +158,3 @@ def _tiles(ground: Ground, around: np.ndarray, size: float) -> Iterator[tuple[np
         if step.sum() % 2 and (fade := np.hypot(*step) / TILES_OUT) < 1:
             colour = TILES[1] + (TILES[0] - TILES[1]) * fade**2
             yield placed(square + step), tuple(colour.astype(int).tolist())
-
-
-def _cut(segments: np.ndarray, longest: float) -> np.ndarray:
-    """Short pieces, which sort well by depth."""
-    length = np.linalg.norm(segments[:, 1] - segments[:, 0], axis=1)
-    counts = np.ceil(length / longest).clip(0, 40).astype(int)
-    whole, counts = np.repeat(segments, counts, axis=0), counts[counts > 0]
-    number = np.arange(len(whole)) - np.repeat(counts.cumsum() - counts, counts)
-    along = (number[:, None] + np.arange(2)) / np.repeat(counts, counts)[:, None]
-    return whole[:, :1] + (whole[:, 1:] - whole[:, :1]) * along[..., None]

@@ -13,7 +13,7 @@ from diffphys.view.cameras import Camera
 from diffphys.view.drawing import Drawing, Ground, Solids
 from diffphys.view.film import FIELD_OF_VIEW, Film
 from diffphys.view.marks import Lines
-from diffphys.view.pictures import lighter, tile_size
+from diffphys.view.pictures import lighter, marked_colours, tile_size
 from diffphys.view.sheets import Sheet
 
 LOOPBACK = "127.0.0.1"
@@ -117,7 +117,7 @@ class Stage:
 
     def _solids(self, solids: Solids, marked: bool) -> Any:
         mesh, opaque = solids.mesh, solids.opacity == 1
-        colours = lighter(solids.colours) if marked else solids.colours
+        colours = marked_colours(solids) if marked else solids.colours
         return self.scene.add_batched_meshes_simple(
             self._name("bodies" if opaque else "ghosts"),
             mesh.vertices,

@@ -19,7 +19,8 @@ from diffphys.core.indexing import gather, into_lanes, look_up, out_of_lanes
 from diffphys.core.vectors import select
 from diffphys.dynamics.bodies import Bodies, Motion, fastest_speed
 from diffphys.dynamics.contact.materials import Materials
-from diffphys.dynamics.contact.slots import Listing, Memory, Slots
+from diffphys.dynamics.contact.slots import Memory, Slots
+from diffphys.dynamics.pieces import Pieces
 
 COLOURS = 8
 HEADROOM = 1.25
@@ -34,6 +35,7 @@ class FoundPairs:
     h: float
     standing: Array | float
     """The margin of a body at rest, in m."""
+    pieces: Pieces | None = None
 
     @property
     def lanes(self) -> int:
@@ -42,20 +44,34 @@ class FoundPairs:
     def slots(self, motion: Motion, memory: Memory) -> tuple[Slots, Memory]:
         scenery, rules = self.broad.scenery, self.broad.rules
         margins = HEADROOM * self.h * fastest_speed(self.bodies, motion) + self.standing
-        pairs = self.broad.find(Poses(motion.position, motion.axes), margins)
+        pieces, poses, teams = self.pieces, Poses(motion.position, motion.axes), None
+        if pieces:
+            poses, teams = (
+                pieces.poses(poses),
+                jnp.where(self.bodies.dynamic, pieces.leader[:, 0], -1),
+            )
+        pairs = self.broad.find(poses, margins, teams)
         a, b, real = map(self._dealt, pairs[:3])
 
+        owners = rules.owners(len(self.bodies.mass))
+        sides = own = look_up(owners, a), jnp.where(real, look_up(owners, b), -1)
+        if pieces:
+            sides = pieces.leaders(own[0]), pieces.leaders(own[1])
+
         def collide(poses: Poses) -> Contact:
+            poses = pieces.poses(poses) if pieces else poses
             piece = gather(scenery.placed(poses), a)
             other, seams = scenery.beside(poses, b, piece)
+            piece, other = pieces.loosened(own, (piece, other)) if pieces else (piece, other)
             contact = convex_convex(piece, other, real.reshape(COLOURS, -1), seams)
             contact = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), contact)
+            if pieces:
+                apart = gather(poses.axes.apply(pieces.apart), own[0])
+                contact = contact._replace(point=contact.point + apart[:, None])
             return scenery.from_origins(contact, poses, a)
 
-        owners = rules.owners(len(self.bodies.mass))
-        sides = look_up(owners, a), jnp.where(real, look_up(owners, b), -1)
         material = self.table.between(rules, a, b)
-        slots = Slots(sides, (a, b), COLOURS, material, collide, margins=margins)
+        slots = Slots(sides, (a, b), COLOURS, material, collide, margins=margins, owners=own)
         return slots, self._recalled(memory, pairs)
 
     def _dealt(self, listed: Array) -> Array:
@@ -71,4 +87,6 @@ class FoundPairs:
         kept = select(rows.reshape(COLOURS, 1, -1) >= 0, old, jax.tree.map(jnp.zeros_like, old))
         items = jnp.where(pairs.real[:, None], jnp.stack(pairs[:2], axis=1), -1)
         lost = jnp.where(pairs.lost, 1.0, memory.listing.lost)
-        return kept._replace(listing=Listing(items.astype(lost.dtype), lost))
+        return kept._replace(
+            listing=memory.listing._replace(items=items.astype(lost.dtype), lost=lost)
+        )

@@ -10,10 +10,10 @@ from jax import Array
 
 from diffphys.collision.manifold import FAR
 from diffphys.core import guarded
-from diffphys.core.indexing import Index
-from diffphys.core.kernels import product
+from diffphys.core.indexing import Index, scatter_add
+from diffphys.core.kernels import product, total
 from diffphys.core.vectors import select
-from diffphys.dynamics.bodies import Motion, Spatial, fastest_speed
+from diffphys.dynamics.bodies import Motion, Spatial, fastest_speed, on_sides
 from diffphys.dynamics.contact import solver
 from diffphys.dynamics.contact.model import SolvedContact, at_slots, skin
 from diffphys.dynamics.contact.points import closing_speed, find_points, hand_over
@@ -126,7 +126,12 @@ class ImpulseContact(SolvedContact, Rigid):
             change=lambda found: contacts.weights.velocity(found.solution.change),
             rounds=1 if self.alone else sweeps,
         )
-        return Blow(block, expand, energy, lambda _: self.unstruck(there))
+
+        def outcome(found: Struck) -> Any:
+            impulse = (found.compression + found.solution.impulse).normal
+            return self.unstruck(_with_blows(there, motion, impulse))
+
+        return Blow(block, expand, energy, outcome)
 
     def unstruck(self, touch: Touch) -> Any:
         """A plane's normal cannot turn, so there the gaps alone need to follow an impact."""
@@ -140,6 +145,18 @@ class ImpulseContact(SolvedContact, Rigid):
         gap, closing, _, points = self.gaps(before, touch, moved=False)
         points = points._replace(gap=gap - closing * self.h * (1 - at_slots(touch.slots, left)))
         return touch._replace(contacts=touch.contacts._replace(points=points))
+
+
+def _with_blows(touch: Touch, motion: Motion, impulse: Array) -> Touch:
+    slots, contacts, memory = touch
+    if memory.listing is None or (blows := memory.listing.blows) is None:
+        return touch
+    each = zip(slots.owners, on_sides(slots.sides, motion.axes), contacts.points.arms, strict=True)
+    for owner, axes, arm in each:
+        own = impulse * (owner >= 0).reshape(len(owner), 1, -1)
+        rows = jnp.concatenate([own[:, :, None], (axes.apply_transposed(arm) * own).array], axis=2)
+        blows += scatter_add(total(rows, 1), owner.clip(0), len(blows))
+    return touch._replace(memory=memory._replace(listing=memory.listing._replace(blows=blows)))
 
 
 def _on_planes(touch: Touch) -> bool:

@@ -112,7 +112,8 @@ def _masses(jacobian: Array) -> Array:
     mixed = product(jacobian[:, :, 1], jacobian[:, :, 2], summed=-2)
     lightest = fence((first + second) / 2 + guarded.sqrt((first - second) ** 2 / 4 + mixed**2))
     normal = np.array([[True], [False], [False]])
-    return 1 / jnp.where(normal, own, spread_to(lightest[:, :, None], own.shape))
+    inverse = jnp.where(normal, own, spread_to(lightest[:, :, None], own.shape))
+    return 1 / jnp.where(inverse > 0, inverse, 1.0)  # an idle slot can name a piece that is held
 
 
 def _joined(arrays: list[Array], axis: int) -> Array:

@@ -45,6 +45,9 @@ class Listing(NamedTuple):
     """`(budget, 2, worlds)`: the pair in each slot, or -1."""
     lost: Array
     """1 in a world that has had to drop a pair."""
+    blows: Array | None = None
+    """`(bodies, 4, worlds)`, if anything can break: the normal impulse of this step's impacts on
+    each body's shape, and that times their arm from the centre of mass, in the body's axes."""
 
 
 class Memory(NamedTuple):
@@ -75,6 +78,8 @@ class Slots(NamedTuple):
     """Whether each point follows one feature. If not, points can swap places between steps."""
     margins: Array | None = None
     """For found slots, how far each body can move without meeting a pair that has none."""
+    owners: tuple[Index, ...] = ()
+    """For found slots, the bodies whose shapes meet. `sides` has the leaders of their pieces."""
 
     @property
     def found(self) -> bool:

@@ -36,7 +36,7 @@ def derive_cloths(params: Params, scenery: Scenery) -> Cloths | None:
 
 def _friction(params: Params, structure: Structure) -> Array:
     """A `Pair`'s, or else the mean of those that the two have."""
-    sides = [entry.name for entry in structure.entries], params.parts
+    sides = [entry.name for entry in structure.entries], params._static.touching.materials
     own, other = (field_of(params, names, "friction") for names in sides)
     counts = [np.array([f"{name}.friction" in params for name in names], int) for names in sides]
     count = (counts[0] + counts[1][:, None])[..., None]

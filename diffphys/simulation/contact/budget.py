@@ -12,6 +12,8 @@ from diffphys.simulation.contact.structure import Touching
 
 NEIGHBOURS = 6
 """The pairs that a piece adds to a dense pile."""
+WEDGED = 2
+"""A chunk that has just come loose has so many more."""
 FEWEST_TRIANGLES, MOST_TRIANGLES = 24, 512
 """That are allowed for near each piece."""
 
@@ -33,9 +35,12 @@ def choose_budget(touching: Touching, given: int | None, values: Values) -> int 
 
 def _estimate(touching: Touching, values: Values) -> int:
     movers = [form for body, form in touching.pieces if touching.parts[body].dynamic]
+    spared = sum(max(chunks - (most or chunks), 0) for chunks, most in touching.breakable)
+    loose = sum(chunks for chunks, _ in touching.breakable) - spared
     planes, others = len(touching.parts) - touching.bodies, len(touching.pieces) - len(movers)
     possible = (len(movers) - 1) / 2 + others + planes
-    count = len(movers) * min(possible, NEIGHBOURS + 64 / len(movers) ** 0.75)
+    busy = len(movers) - spared
+    count = busy * min(possible, NEIGHBOURS + 64 / busy**0.75) + WEDGED * loose + spared / 2
     if touching.terrains:
         widths = np.array([_width(form, values) for form in movers])
         edge = min(_edge(form, values) for _, form in touching.terrains)
@@ -49,7 +54,9 @@ def _width(form: Form, values: Values) -> float:
     def size(field: str) -> float:
         return float(np.linalg.norm(values.get(f"{form.prefix}.{field}", 0.0)))
 
-    if form.points:
+    if form.polytope:
+        corners = _points(form, values)[form.polytope.corners.array]
+        return float(np.linalg.norm(np.ptp(corners, axis=0)))
         return float(np.linalg.norm(np.ptp(_points(form, values), axis=0)))
     return 2 * size("radius") + size("length") + size("size")
 

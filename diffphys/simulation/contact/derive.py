@@ -34,6 +34,8 @@ SWEEPS_ALONE, SWEEPS_COUPLED, SWEEPS_HEAP = 3, 12, 4
 """The sweeps in each pass: if each body has one slot against each obstacle, else, and in a heap."""
 HEAP = 32
 """A scene with a broad phase and more dynamic bodies than this is taken for a heap."""
+PACKED = 40
+"""The boxes that a chunk's box may touch."""
 STANDING = 0.02
 """A broad phase finds the pairs within this fraction of a body's thickness, however slow it is."""
 
@@ -49,7 +51,8 @@ def derive_contact(
     pairing: Pairing
     if touching.budget:
         standing = STANDING * bodies.thickness + margin + topology.restitution_threshold * h
-        broad = BroadPhase(scenery, touching.rules, touching.budget)
+        packed = PACKED * sum(chunks for chunks, _ in touching.breakable)
+        broad = BroadPhase(scenery, touching.rules, touching.budget, packed)
         pairing = FoundPairs(broad, table, bodies, h, standing)
     else:
         assert touching.seats
@@ -94,7 +97,7 @@ def _materials(params: Params) -> Materials:
     ]
     return Materials(
         fields,
-        given([part.name for part in touching.parts]),
+        given(touching.materials),
         given([*(name for _, name in pairs), None]) if pairs else None,
         np.array([key for key, _ in pairs], int),
         concatenate(defaults)[None],

@@ -16,7 +16,9 @@ from diffphys.dynamics.bodies import Motion, Spatial, from_center, on_sides
 from diffphys.dynamics.contact.points import side_loads
 from diffphys.dynamics.contact.rows import Touch
 from diffphys.simulation.contact.storage import unpack_contact
+from diffphys.simulation.destruction.pieces import with_pieces
 from diffphys.simulation.model import Model
+from diffphys.simulation.packing import unpack_motion
 from diffphys.simulation.state import State
 
 
@@ -35,7 +37,7 @@ def contact_load(model: Model, motion: Motion, state: State) -> Spatial:
     touching = model.topology.touching
     if model.contact is None:
         return Spatial(*[Vec3(jnp.zeros((len(touching.parts), 3, 1)))] * 2)
-    (slots, contacts, _), force, torque = _forces(model, motion, state)
+    (slots, contacts, _), force, torque = _forces(*_joined(model, motion, state), state)
     a, *b = side_loads(contacts.points, force, torque)
     loads = a, b[0] if b else Spatial(-a.linear, a.angular * 0.0)
     places = (look_up(touching.rules.parts, items) for items in slots.items)
@@ -44,6 +46,7 @@ def contact_load(model: Model, motion: Motion, state: State) -> Spatial:
 
 
 def listed(model: Model, motion: Motion, state: State) -> Listed:
+    model, motion = _joined(model, motion, state)
     (slots, contacts, _), force, _ = _forces(model, motion, state)
     gap, normal, (arm, *_) = contacts.points
     origin, offset = on_sides(slots.sides, (motion.position, motion.offset(model.bodies)))[0]
@@ -61,6 +64,12 @@ def of_scene(field: str) -> Callable[[Model, Motion, State], Array]:
         return jax.tree.leaves(getattr(listed(model, motion, state), field))[0][None]
 
     return readout
+
+
+def _joined(model: Model, motion: Motion, state: State) -> tuple[Model, Motion]:
+    """As a step sees them, with chunks joined into pieces."""
+    model = with_pieces(model, state)
+    return model, unpack_motion(state, model.bodies) if model.pieces else motion
 
 
 def _forces(model: Model, motion: Motion, state: State) -> tuple[Touch, Vec3, Vec3 | None]:

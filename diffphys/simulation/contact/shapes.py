@@ -64,7 +64,8 @@ def derive_bulk(params: Params) -> Bulk:
             if form.triangles
         ]
         owner = np.repeat(np.arange(len(each)), list(map(len, each)))
-        bulks.append(enclosed(points, np.concatenate(each), owner))
+        bulk = enclosed(points, np.concatenate(each), owner)
+        bulks.append(bulk._replace(center=_from_origins(bulk.center, forms)))
     owners = np.array([body for body, _ in simple + closed])
     if len(owners) == touching.bodies:
         return gather(concatenate(bulks), np.argsort(owners))
@@ -141,7 +142,16 @@ def _unturned(count: int) -> Mat3:
     return Mat3(jnp.tile(jnp.eye(3)[..., None], (count, 1, 1, 1)))
 
 
-def _cloud(params: Params, forms: Sequence[Form]) -> Cloud:
+def _from_origins(places: Vec3, forms: Sequence[Form]) -> Vec3:
+    origins = np.array([form.origin for form in forms])
+    return places - Vec3(jnp.asarray(origins[..., None], float)) if origins.any() else places
+
+
+def _cloud(params: Params, given: Sequence[Form]) -> Cloud:
+    """Forms that name the same points share them."""
+    distinct = {(form.prefix, form.points): form for form in given}
+    forms, places = list(distinct.values()), {key: row for row, key in enumerate(distinct)}
+
     def layout(form: Form) -> tuple[object, ...]:
         names = (f"{form.prefix}.{field}" for field in (form.points, "scale"))
         return form.kind, *(params._shape(name) if name in params else None for name in names)
@@ -154,7 +164,7 @@ def _cloud(params: Params, forms: Sequence[Form]) -> Cloud:
         lists.append(Vec3(points.reshape(-1, *points.shape[2:])))
         first[rows] = count + np.arange(len(rows)) * points.shape[1]
         count += len(rows) * points.shape[1]
-    return Cloud(concatenate(lists), first)
+    return Cloud(concatenate(lists), first[[places[f.prefix, f.points] for f in given]])
 
 
 def _points(params: Params, forms: Sequence[Form]) -> Vec3:
@@ -187,7 +197,9 @@ def _hulls(params: Params, forms: Sequence[Form]) -> tuple[Collider, Vec3]:
     center = jax.lax.stop_gradient((corners * real[..., None, None]).sum(1))
     corners, axes = corners - center[:, None], _unturned(len(forms))
     half = Vec3(jax.lax.stop_gradient(jnp.abs(corners).max(1)))
-    return Collider(Vec3(center), axes, half, jnp.zeros_like(half.x)), Vec3(corners)
+    return Collider(_from_origins(Vec3(center), forms), axes, half, jnp.zeros_like(half.x)), Vec3(
+        corners
+    )
 
 
 def _planes(params: Params) -> Collider | None:

@@ -29,6 +29,8 @@ class Group(NamedTuple):
     dynamic: bool
     group: int
     mask: int
+    material: str
+    """The part whose friction, restitution and density it has: itself, unless it is a chunk."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,16 @@ class Touching:
     """The name and the two parts of each `Pair` that is enabled."""
     budget: int | None
     """The slots of a broad phase, if there is one."""
+    breakable: tuple[tuple[int, int | None], ...] = ()
+    """The count of chunks and the limit on debris, of each destructible."""
+
+    @property
+    def materials(self) -> list[str]:
+        return [part.material for part in self.parts]
+
+    def members(self, name: str) -> list[int]:
+        """The row of a part, and those of any chunks."""
+        return [row for row, part in enumerate(self.parts) if name in (part.name, part.material)]
 
     @cached_property
     def pieces(self) -> list[Owned]:
@@ -59,7 +71,7 @@ class Touching:
     def rules(self) -> Filter:
         tiles = [np.full(len(form.triangles or ()), body) for body, form in self.terrains]
         parts = np.concatenate([self.owners, np.arange(self.bodies, len(self.parts)), *tiles])
-        dynamic, groups, masks = np.array([part[1:] for part in self.parts], int).reshape(-1, 3).T
+        dynamic, groups, masks = np.array([part[1:4] for part in self.parts], int).reshape(-1, 3).T
         dynamic = dynamic > 0
         rules = Filter(parts, dynamic, groups, masks, np.zeros(0, int))
         keys = rules.key(*np.array(self.excluded, int).reshape(-1, 2).T)
@@ -80,7 +92,8 @@ class Touching:
     @property
     def needs_search(self) -> bool:
         first_triangle = len(self.pieces) + len(self.parts) - self.bodies
-        return len(self.pairs) > MOST_FIXED or any(b >= first_triangle for _, b in self.pairs)
+        on_terrain = any(b >= first_triangle for _, b in self.pairs)
+        return len(self.pairs) > MOST_FIXED or on_terrain or bool(self.breakable)
 
     @cached_property
     def seats(self) -> Seating | None:

@@ -31,7 +31,7 @@ def derive_fleet(params: Params, wide: Params, bodies: Bodies) -> Fleet | None:
     if not (entries := params._static.vehicles):
         return None
     cars = [car(entry, fields_of(wide, entry.name), bodies) for entry in entries]
-    friction = field_of(wide, params.parts, "friction", 1.0)
+    friction = field_of(wide, params._static.touching.materials, "friction", 1.0)
     return Fleet(cars, friction, derive_scenery(params, any_convex=True))
 
 

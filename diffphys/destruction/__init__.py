@@ -1,0 +1,1 @@
+"""Destruction: cutting a solid into chunks, the bonds between them, and damage."""

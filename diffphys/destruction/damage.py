@@ -1,0 +1,35 @@
+"""What blows and blasts do to bonds. Impulses are in N s, and arrays have their worlds last."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from diffphys.core import guarded
+from diffphys.core.kernels import anywhere, fence, recomputed
+from diffphys.core.vectors import Vec3
+from diffphys.destruction.setup import Entry
+
+
+def strength(entry: Entry, hardness: Array, hardening: Array) -> Array:
+    """The damage at which each bond breaks."""
+    levels = entry.bond_levels.array[:, None]
+    return entry.bond_areas.array[:, None] * hardness * hardening**levels
+
+
+def falloff(apart: Vec3, radius: Array) -> Array:
+    """From 1 to 0 at the radius, with no kink."""
+    return guarded.at_least(1 - apart.dot(apart) / radius**2, 0.0) ** 2
+
+
+def of_blows(bonds: Vec3, points: Vec3, impulses: Array, radius: Array) -> Array:
+    """The damage at each bond from the impulse at each point, in memory that is linear in both."""
+
+    @recomputed
+    def add(damage: Array, blow: tuple[Vec3, Array]) -> tuple[Array, None]:
+        point, impulse = fence(blow)
+        return damage + impulse * falloff(bonds - point, radius), None
+
+    none = jnp.zeros_like(bonds.x)
+    return jax.lax.cond(
+        anywhere(impulses > 0), lambda: jax.lax.scan(add, none, (points, impulses))[0], lambda: none
+    )

@@ -1,0 +1,134 @@
+"""A step of a scene that can break. Worlds are last.
+
+An impact meets a piece as it is, which may be a whole wall. If that breaks bonds, the step is taken
+again with the new pieces, so that a ball goes through and carries chunks along.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from diffphys.core import guarded
+from diffphys.core.indexing import gather, scatter_add
+from diffphys.core.kernels import anywhere, recomputed
+from diffphys.core.named import fields_of
+from diffphys.core.vectors import Vec3, select
+from diffphys.destruction import damage
+from diffphys.destruction.setup import Entry
+from diffphys.dynamics.bodies import Motion, Spatial, kick, response
+from diffphys.simulation.contact.storage import BLOWS
+from diffphys.simulation.controls import Control
+from diffphys.simulation.destruction.pieces import aligned, with_pieces, within_budget
+from diffphys.simulation.destruction.storage import Bonds, pack_bonds, unpack_bonds
+from diffphys.simulation.model import Model
+from diffphys.simulation.packing import unpack_motion
+from diffphys.simulation.state import State
+
+ATTEMPTS = 3
+"""The most times that a step is taken. What breaks in the last comes apart in the next step."""
+
+Substeps = Callable[[Model, State, Control, Motion], State]
+
+
+def with_breaks(substeps: Substeps, model: Model, state: State, control: Control) -> State:
+    """Each bond takes the most damage that any attempt deals it."""
+    start, entries = aligned(model, state), model.topology.destructibles
+    still = unpack_motion(start, model.bodies)
+    sites = [bond_sites(entry, still) for entry in entries]
+    blasted = [
+        _blast(model, entry, control, site) * entry.bond_areas.array[:, None]
+        for entry, site in zip(entries, sites, strict=True)
+    ]
+
+    def damaged(struck: list[Array]) -> dict[str, Array]:
+        each = zip(entries, sites, blasted, struck, strict=True)
+        tables = (pack_bonds(e, _after(model, start, e, site, a + b)) for e, site, a, b in each)
+        return {key: table for own in tables for key, table in own.items()}
+
+    def attempt(struck: list[Array]) -> tuple[State, list[Array], Array]:
+        before = within_budget(model, start._with(damaged(struck)))
+        joined = with_pieces(model, before)
+        motion = _pushed(model, joined, control, unpack_motion(before, joined.bodies))
+        moved = substeps(joined, before, control, motion)
+        struck = [
+            guarded.at_least(_struck(joined, entry, still, moved, site), old)
+            for entry, site, old in zip(entries, sites, struck, strict=True)
+        ]
+        moved, keys = moved._with(damaged(struck)), [f"{entry.name}.broken" for entry in entries]
+        changes = [(moved._tables[key] != before._tables[key]).any() for key in keys]
+        return moved, struck, anywhere(jnp.array(changes))
+
+    @recomputed
+    def again(last: tuple[State, list[Array], Array], _: None) -> tuple[Any, None]:
+        return jax.lax.cond(last[2], lambda: attempt(last[1]), lambda: last), None
+
+    first = start, [jnp.zeros_like(site.x) for site in sites], jnp.array(True)
+    return jax.lax.scan(again, first, length=ATTEMPTS)[0][0]
+
+
+def bond_sites(entry: Entry, motion: Motion) -> Vec3:
+    """Where the bonds are in the world."""
+    arms = entry.bond_positions.array - entry.origins.array[entry.bearers]
+    origin, axes = gather((motion.position, motion.axes), entry.rows[entry.bearers])
+    return origin + axes.apply(Vec3(arms[..., None]))
+
+
+def _after(model: Model, start: State, entry: Entry, sites: Vec3, dealt: Array) -> Bonds:
+    old, own = unpack_bonds(entry, start), fields_of(model.params, entry.name)
+    total = old.damage + jnp.where(old.broken > 0, 0.0, dealt)
+    breaks = (old.broken == 0) & (total > damage.strength(entry, own["hardness"], own["hardening"]))
+    end = start._tables["time"] + (start._tables["steps"] + 1) * model.topology.dt
+    return Bonds(
+        total,
+        jnp.where(breaks, 1.0, old.broken),
+        jnp.where(breaks, end, old.break_time),
+        jnp.where(breaks, dealt, old.break_impulse),
+        select(breaks, sites, Vec3(old.break_position)).array,
+    )
+
+
+def _struck(joined: Model, entry: Entry, start: Motion, moved: State, sites: Vec3) -> Array:
+    """The damage from the step's impacts, each placed as the chunks were at its start."""
+    if joined.contact is None:
+        return jnp.zeros_like(sites.x)
+    rows = joined.bodies.center_of_mass, start.position, start.axes, moved._tables[BLOWS]
+    center, origin, axes, blows = gather(rows, entry.rows)
+    assert center
+    impulse = blows[:, 0]
+    arm = Vec3(blows[:, 1:]) * guarded.divide(1.0, impulse, impulse > 1e-9, 0.0)
+    radius = fields_of(joined.params, entry.name)["damage_radius"]
+    return damage.of_blows(sites, origin + axes.apply(center + arm), impulse, radius)
+
+
+def _blast(model: Model, entry: Entry, control: Control, places: Vec3) -> Array:
+    """The impulse on each m^2 at these places."""
+    if (size := control.get(f"{entry.name}.blast")) is None:
+        return jnp.zeros_like(places.x)
+    usual = fields_of(model.params, entry.name)["damage_radius"]
+    radius = control.get(f"{entry.name}.blast_radius", usual)
+    apart = _from_blast(entry, control, places)
+    return guarded.at_least(size, 0.0) * damage.falloff(apart, jnp.where(radius > 0, radius, usual))
+
+
+def _from_blast(entry: Entry, control: Control, places: Vec3) -> Vec3:
+    center = control.get(f"{entry.name}.blast_position")
+    return places if center is None else places - Vec3(center)
+
+
+def _pushed(model: Model, joined: Model, control: Control, motion: Motion) -> Motion:
+    """A blast pushes each chunk away, on the area that a cube of its volume would show."""
+    for entry in model.topology.destructibles:
+        if f"{entry.name}.blast" in control:
+            assert joined.pieces
+            place, offset = gather((motion.position, motion.offset(joined.bodies)), entry.rows)
+            assert offset
+            size = _blast(model, entry, control, place) * entry.volumes.array[:, None] ** (2 / 3)
+            push = _from_blast(entry, control, place).unit() * size
+            load = scatter_add(
+                Spatial(push, push.cross(offset)), entry.rows, len(motion.position.x)
+            )
+            motion = kick(motion, response(joined.bodies, motion, joined.pieces.summed(load)))
+    return motion
