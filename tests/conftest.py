@@ -14,6 +14,11 @@ if jax.__version_info__ < (0, 11):  # a quicker code generator, which later vers
     )
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 def pytest_runtest_setup(item):
     jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("optimised"))
 

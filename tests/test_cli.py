@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ def test_simulate_writes_a_file_that_reads_back(tmp_path):
     data = dp.read_trajectory(tmp_path / "a.csv")
     expected = [bouncing_height(time, 1.0, 0.0, 0.5) for time in np.arange(193) / 240]
     assert_allclose(data["ball.position[2]"], expected, atol=1e-4)
+    assert any((Path(os.environ["XDG_CACHE_HOME"]) / "diffphys").glob("*-cache"))
 
 
 def test_fit_of_the_sample_writes_a_result_a_scene_and_a_plot(tmp_path):

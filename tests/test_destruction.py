@@ -178,6 +178,7 @@ def test_hardening_sets_the_strength_of_the_lower_level():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_wall_stands_for_ten_seconds_and_then_lets_the_ball_through():
     state, params = dp.load(ROOT / "configs" / "wall.toml")
     idle = state.replace({"ball.velocity": (0, 0, 0), "ball.position": (-3, 0, 0.2)})

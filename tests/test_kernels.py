@@ -9,15 +9,36 @@ from numpy.testing import assert_allclose
 
 from diffphys.core.indexing import gather, scatter_add
 from diffphys.core.kernels import cross, fence, product
+from diffphys.core.merging import as_one_kernel, forward_as_one_kernel
+from diffphys.core.rounds import settle
 
 RANDOM = np.random.default_rng(0)
 A, B = jnp.array(RANDOM.normal(size=(12, 4, 3, 5))), jnp.array(RANDOM.normal(size=(4, 3, 1)))
+ROWS = np.array([3, 0, 7, 3, 11, 5])
+
+
+def twice(a, b):
+    return jax.lax.scan(lambda x, _: (jnp.sin(x) * b, None), a, length=2)[0]
+
+
 CASES = {
     "scale": (product, lambda a, b: a * b),
     "dot": (lambda a, b: product(a, b, -2), lambda a, b: (a * b).sum(-2)),
     "long sum": (lambda a, b: product(a, b, (0, 1)), lambda a, b: (a * b).sum((0, 1))),
     "cross": (cross, lambda a, b: jnp.cross(a, b, axis=-2)),
     "fence": (lambda a, b: fence(a * b), lambda a, b: a * b),
+    "route": (
+        lambda a, b: scatter_add(gather(a, ROWS) * b, ROWS % 5, 6),
+        lambda a, b: jnp.zeros_like(a[:6]).at[ROWS % 5].add(a[ROWS] * b),
+    ),
+    "one kernel": (as_one_kernel(twice), twice),
+    "one kernel forward": (forward_as_one_kernel(twice), twice),
+    "settle": (
+        lambda a, b: settle(
+            lambda x: x / 4 + a * b, a * b, 20, lambda x, y: (x != y).any((0, 1, 2))
+        ),
+        lambda a, b: a * b * 4 / 3,
+    ),
 }
 
 
@@ -28,6 +49,13 @@ def test_primitive_matches_plain_jax_under_every_transformation(ours, plain):
     found, expected = (jax.jit(jax.vmap(f, (None, 1)))(A, many) for f in (ours, plain))
     assert_allclose(found, expected, atol=2e-5)
     check_grads(jax.jit(ours), (A, B), order=2, eps=0.01, atol=1e-2, rtol=1e-2)
+
+
+def test_a_settled_start_still_gets_the_whole_derivative():
+    def root(target):
+        return settle(lambda x: (x + target) / 2, jnp.ones(1), 20, lambda old, new: old != new)[0]
+
+    assert jax.grad(root)(1.0) == pytest.approx(1.0, abs=1e-5)
 
 
 def test_each_world_can_have_its_own_indices():

@@ -15,7 +15,6 @@ from diffphys.fitting.fit import fit
 from diffphys.fitting.free import Free, Space
 from diffphys.fitting.report import FILES, write_report
 from diffphys.fitting.sensors import Marker
-from diffphys.simulation.devices import use_all_cores
 
 FIT_KEYS = [
     "free",
@@ -44,7 +43,6 @@ def fit_command(
     quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
 ) -> None:
     """Fit the free values of a scene to recordings. The same command resumes a stopped fit."""
-    use_all_cores()
     if scene.resolve() in [(out / name).resolve() for name in FILES]:
         raise DiffphysError(f"The result would overwrite {scene}. Choose another --out.")
     file = SceneFile.read(scene)

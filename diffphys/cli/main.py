@@ -1,14 +1,21 @@
 """The commands, and turning errors and warnings into plain messages."""
 
+import os
 import sys
 import warnings
+from contextlib import suppress
+from pathlib import Path
 
+import jax
 import typer
 
 from diffphys.cli.fit import fit_command
 from diffphys.cli.simulate import simulate_command
 from diffphys.cli.view import plot_command, view_command
 from diffphys.core.errors import DiffphysError
+from diffphys.simulation.devices import use_all_cores
+
+CACHE_BYTES = 2**30
 
 app = typer.Typer(
     help="Differentiable physics: simulate a scene, look at it, or fit it to recordings.",
@@ -23,8 +30,21 @@ app.command("view")(view_command)
 app.command("plot")(plot_command)
 
 
+def _keep_compiled_programs() -> None:
+    """In the user's cache folder, unless JAX has been told of another or told not to."""
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    folder = Path(home) / "diffphys"
+    with suppress(OSError):  # a command works without it
+        if not jax.config.values["jax_compilation_cache_dir"]:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+
+
 def main() -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    use_all_cores()
+    _keep_compiled_programs()
     try:
         app(prog_name="diffphys")
     except DiffphysError as error:

@@ -14,14 +14,24 @@ import numpy as np
 from jax import Array
 
 from diffphys.core.kernels import fence, spread_to, total
+from diffphys.core.routes import by_target, route
 from diffphys.core.vectors import Tree
 
 Index: TypeAlias = np.ndarray | Array
+FEW = 32
+"""Up to so many items are compared one by one, which needs no scatter."""
 
 
 def gather(tree: Tree, index: Index) -> Tree:
     """The items at `index`."""
     return jax.tree.map(lambda leaf: _gather(leaf, index), tree)
+
+
+def gather_or_zero(tree: Tree, index: np.ndarray) -> Tree:
+    """The items at `index`, and zeros where that is -1."""
+    if (real := np.flatnonzero(index >= 0)).size == len(index):
+        return gather(tree, index)
+    return fence(jax.tree.map(lambda x: route(x, index[real], real, len(index)), fence(tree)))
 
 
 def scatter_add(tree: Tree, index: Index, count: int) -> Tree:
@@ -80,13 +90,29 @@ def look_up(table: Index, index: Index) -> Any:
     return table[index] if isinstance(index, np.ndarray) else jnp.asarray(table)[index]
 
 
+def _lowest(like: Array) -> Array:
+    whole = jnp.issubdtype(like.dtype, jnp.integer)
+    return jnp.asarray(
+        jnp.iinfo(like.dtype).min if whole else like.dtype != bool and -jnp.inf, like.dtype
+    )
+
+
 def _flat(index: Index, count: int, worlds: int) -> Array:
     """Each world's own index, into a table that has a row for each item in each world."""
     index = jnp.where(index < 0, index + count, index)
     return (index * worlds + jnp.arange(worlds)).reshape(len(index), -1)
 
 
+def _matches(index: Index, count: int, rank: int) -> Array | None:
+    """`(n, count, ..., worlds)`, if each world's own index is short enough to compare with all."""
+    if index.ndim != 3 or index.shape[1] != 1 or max(len(index), count) > FEW:
+        return None
+    return jnp.expand_dims(index % count == np.arange(count)[:, None], range(2, rank))
+
+
 def _gather(leaf: Array, index: Index) -> Array:
+    if (matches := _matches(index, len(leaf), leaf.ndim)) is not None:
+        return fence(jnp.where(matches, leaf, _lowest(leaf)).max(1))
     if index.ndim == 3:
         table = jnp.moveaxis(leaf, -1, 1).reshape(-1, *leaf.shape[1:-1])
         rows = fence(table).at[_flat(index, len(leaf), leaf.shape[-1])]
@@ -98,10 +124,14 @@ def _gather(leaf: Array, index: Index) -> Array:
             return leaf[first : first + len(index)]
         if np.all(index == first):
             return spread_to(leaf[first : first + 1], (len(index), *leaf.shape[1:]))
+        return fence(route(fence(jnp.asarray(leaf)), index, np.arange(len(index)), len(index)))
     return fence(jnp.asarray(fence(leaf)).at[index].get(mode="promise_in_bounds"))
 
 
 def _scatter(leaf: Array, index: Index, count: int, how: str, empty: float) -> Array:
+    if (matches := _matches(index, count, leaf.ndim)) is not None:
+        terms = jnp.where(matches, leaf[:, None], jnp.asarray(empty, leaf.dtype))
+        return fence(terms.sum(0) if how == "add" else terms.min(0, initial=empty))
     if index.ndim == 3:
         own, worlds = leaf.shape[1:-1], index.shape[-1]
         flat = _flat(index, count, worlds)
@@ -113,5 +143,13 @@ def _scatter(leaf: Array, index: Index, count: int, how: str, empty: float) -> A
         return leaf if len(leaf) == 1 else total(leaf, 0)[None]
     if count == 1:
         return leaf.min(0, keepdims=True, initial=empty)
+    if isinstance(index, np.ndarray) and len(index):
+        ends = np.arange(len(index)), index % count
+        if how == "add":
+            return fence(route(fence(jnp.asarray(leaf)), *ends, count))
+        if len(table := by_target(*ends, count)) <= FEW:
+            real = np.expand_dims(table >= 0, tuple(range(2, leaf.ndim + 1)))
+            rows = gather_or_zero(leaf, table.ravel()).reshape(*table.shape, *leaf.shape[1:])
+            return jnp.where(real, rows, jnp.asarray(empty, leaf.dtype)).min(0, initial=empty)
     start = jnp.full((count, *leaf.shape[1:]), empty, leaf.dtype)
     return getattr(start.at[index], how)(fence(leaf), mode="promise_in_bounds")

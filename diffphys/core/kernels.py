@@ -35,21 +35,6 @@ def recomputed(function: Function) -> Function:
     return cast(Function, jax.checkpoint(function, prevent_cse=False))
 
 
-def as_one_kernel(function: Function) -> Function:
-    """Have the CPU run a loop of many small kernels as one, without the cost of starting each.
-
-    It must hold no scatter, nor a gather, whose derivative is one.
-    """
-
-    def run(*arguments: Any) -> Any:
-        if jax.default_backend() != "cpu":
-            return function(*arguments)
-        with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
-            return jax.jit(function)(*arguments)
-
-    return cast(Function, run)
-
-
 def not_one_kernel(number: Array) -> Array:
     """The same number, by way of a sort, which keeps the loop that it is in from being one kernel.
 
@@ -127,11 +112,17 @@ def _primitive(name: str, plain: Callable[..., Array], on_cpu: Callable[..., Arr
 
 
 @jax.jit
-def _identity(value: Array) -> Array:
+def _identity(value: Any) -> Any:
     return value
 
 
-def _barrier(value: Array) -> Array:
+def fence_all(values: Any) -> Any:
+    """One fence that uses all of them, if any is used. It serves in lowering alone."""
+    with set_xla_metadata(inlineable="false"):
+        return _identity(values)
+
+
+def _barrier(value: Any) -> Any:
     if jax.__version_info__ >= (0, 12):
         return jax.lax.optimization_barrier(value)
     with set_xla_metadata(inlineable="false"):  # older compilers drop barriers before they fuse

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffphys.core.indexing import Index, concatenate, gather, scatter_add
+from diffphys.core.indexing import Index, concatenate, gather, gather_or_zero, scatter_add
 from diffphys.core.kernels import fence
 from diffphys.core.vectors import Mat3, Quat, Tree, Vec3
 
@@ -79,8 +79,8 @@ def with_world(tree: Tree) -> Tree:
 
 def at_bodies(tree: Tree, index: Index) -> Tree:
     """The values of the bodies at `index`, with zeros for the world."""
-    known = isinstance(index, np.ndarray) and index.min() >= 0
-    return gather(tree if known else with_world(tree), index)
+    known = isinstance(index, np.ndarray)
+    return gather_or_zero(tree, np.asarray(index)) if known else gather(with_world(tree), index)
 
 
 def of_turns(turns: Quat, index: np.ndarray) -> Quat:

@@ -8,8 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffphys.core.kernels import anywhere, fence, recomputed
+from diffphys.core.kernels import anywhere, recomputed, total
+from diffphys.core.rounds import settle
 from diffphys.dynamics.bodies import Motion, Spatial, kick
+
+SETTLED = 1e-5
+"""A solver stops once a round changes no velocity by this, in m/s or rad/s."""
 
 Touch = Any
 """A system's own record of one pose, which passes from stage to stage. Its field `memory` is what
@@ -127,11 +131,17 @@ def alternate(blocks: Sequence[Block], start: list[Found]) -> list[Found]:
             found[i] = block.improve(found[i], total_change(*rest) if rest[0] else None)
         return found
 
-    rounds = max(block.rounds for block in blocks)
-    if rounds == 1:
-        return one_round(start)
-    body = recomputed(lambda found, _: (one_round(fence(found)), None))
-    return jax.lax.scan(body, start, length=rounds)[0]
+    def restless(old: list[Found], new: list[Found]) -> Array:
+        before, after = (blocks[-1].change(found[-1]) for found in (old, new))
+        return stirred(jnp.concatenate([(b - a).array for a, b in zip(before, after, strict=True)]))
+
+    return settle(one_round, start, max(block.rounds for block in blocks), restless)
+
+
+def stirred(changes: Array) -> Array:
+    """For each world, whether any of these changes of velocity is worth another round."""
+    least = SETTLED * (1e-7 if changes.dtype == jnp.float64 else 1.0)
+    return total(jnp.where(jnp.abs(changes) > least, 1.0, 0.0), (0, 1)) > 0
 
 
 def total_change(blocks: Sequence[Block], found: Sequence[Found]) -> Spatial:

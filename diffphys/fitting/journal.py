@@ -47,7 +47,7 @@ class Journal:
         self.report(done, loss)
 
     def write(self) -> None:
-        if self.path is not None:
+        if self.path is not None and jax.process_index() == 0:
             write_archive(self.path, KIND, self.memory, fingerprint=self.fingerprint)
             self._written = time.monotonic()
 

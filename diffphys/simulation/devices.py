@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import AxisType, Mesh, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from diffphys.core.errors import DiffphysError
 from diffphys.core.vectors import Tree
 
 LANES = 8
-"""The worlds in one SIMD instruction. A chunk is padded to a multiple, and fewer get no device."""
+"""The worlds in one SIMD instruction. A chunk is padded to a multiple, and fewer get no device,
+unless each world is large enough to fill the instructions itself."""
 
 
 def use_all_cores() -> int:
@@ -25,27 +26,27 @@ def use_all_cores() -> int:
     try:
         jax.config.update("jax_num_cpu_devices", cores or 1)
     except RuntimeError:
-        if len(jax.devices("cpu")) < (cores or 1):
+        if len(jax.local_devices(backend="cpu")) < (cores or 1):
             raise DiffphysError(
                 "use_all_cores() came after JAX had started. Call it right after the imports, "
                 "before you build a scene or make an array."
             ) from None
-    return len(jax.devices("cpu"))
+    return len(jax.local_devices(backend="cpu"))
 
 
 def map_worlds(
     function: Callable[[Any, Any], Tree], batch: Any, common: Any, worlds: int, chunk: int
 ) -> Tree:
-    """`function(batch, common)`, computed piece by piece: on a CPU, `chunk` worlds at most.
+    """`function(batch, common)`, on the devices of all machines, `chunk` worlds at a time.
 
     The leaves of `batch` and of the result have worlds first. A leaf of size 1 is shared.
     """
-    devices = jax.local_devices()
-    devices = devices if worlds >= LANES * len(devices) else devices[:1]
+    devices, lanes = jax.devices(), LANES if chunk >= 4 * LANES else 1
+    devices = devices if worlds >= lanes * len(devices) else jax.local_devices()[:1]
     each = math.ceil(worlds / len(devices))
-    chunks = math.ceil(each / chunk) if devices[0].platform == "cpu" else 1
-    size = math.ceil(each / chunks / LANES) * LANES
-    if worlds < LANES or size == worlds:
+    chunks = math.ceil(each / chunk)
+    size = math.ceil(each / chunks / lanes) * lanes
+    if worlds < lanes or size == worlds:
         return function(batch, common)
 
     (leaves, structure), count = jax.tree.flatten(batch), len(devices) * chunks
@@ -73,4 +74,6 @@ def map_worlds(
             on_device, mesh=mesh, in_specs=(split, whole, whole), out_specs=split, check_vma=False
         )
     pieces = run(jax.tree.map(cut, own), shared, common)
+    if len(devices) > 1 and jax.process_count() > 1:  # every machine gets all results
+        pieces = jax.lax.with_sharding_constraint(pieces, NamedSharding(mesh, whole))
     return jax.tree.map(lambda leaf: leaf.reshape(count * size, *leaf.shape[2:])[:worlds], pieces)

@@ -1,6 +1,5 @@
 """Many steps in one compiled call, for one world or a batch."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.core.checkpoints import scan_in_groups
 from diffphys.core.errors import DiffphysError, located
 from diffphys.core.kernels import recomputed
 from diffphys.core.named import split_name
@@ -18,10 +18,12 @@ from diffphys.simulation.batch import as_vary, varied
 from diffphys.simulation.contact.overflow import reported
 from diffphys.simulation.controls import Control, added, as_arrays, whole_controls
 from diffphys.simulation.devices import map_worlds
+from diffphys.simulation.folding import folding
 from diffphys.simulation.functions import user_controls
 from diffphys.simulation.model import derive
 from diffphys.simulation.packing import measured
 from diffphys.simulation.recorder import Recorder, Row
+from diffphys.simulation.sizes import checkpoint_spacing, chunk_size
 from diffphys.simulation.state import Params, State, check_together
 from diffphys.simulation.step import advance
 from diffphys.simulation.trajectory import Trajectory
@@ -35,10 +37,6 @@ from diffphys.simulation.worlds import (
 )
 
 Policy = Callable[[State], Mapping[str, Any]]
-CHUNK, SMALL_CHUNK, FEW_BODIES = 256, 128, 4
-"""The most worlds that one CPU core steps at a time, with up to a few bodies and with more."""
-PARTICLES = 8192
-"""The most that it steps at a time, in all its worlds together."""
 
 
 class Plan(NamedTuple):
@@ -50,6 +48,10 @@ class Plan(NamedTuple):
     batched: bool
     policy: tuple[Any, tuple[Any, ...]]
     """The policy's structure, and those of its leaves that are not numbers."""
+
+    @property
+    def steered(self) -> bool:
+        return self.policy[0] != jax.tree.structure(None)
 
 
 def rollout(
@@ -150,18 +152,26 @@ def _run(
 
     state, params = varied(state, params, {n: v for n, v in vary.items() if n not in steered})
     worlds = count_worlds(state=state, params=params, controls=shared, vary=own)
-    batch = (spread(state, worlds), params, added(shared, own))
-    run = partial(_run_chunk, plan, recorder)
-    rows, used, final = map_worlds(run, batch, weights, worlds, _chunk(params))
+    run = partial(_run_batch, plan, recorder, weights)
+    has_functions = params._static.forces or params._static.constraints or plan.steered
+    rows, used, final = (run if has_functions else folding(run))(
+        (state, params, added(shared, own))
+    )
     path = recorder.trajectory(rows, used)
     path._ending = (final, spread(params, worlds))
     return path if plan.batched else only_world(path)
 
 
-def _chunk(params: Params) -> int:
-    most = SMALL_CHUNK if len(params._static.bodies) > FEW_BODIES else CHUNK
-    cloth = params._static.cloth
-    return min(most, math.ceil(PARTICLES / cloth.firsts[-1])) if cloth else most
+def _run_batch(
+    plan: Plan, recorder: Recorder, weights: list[Any], batch: tuple[State, Params, Control]
+) -> tuple[Row, Control, State]:
+    (state, params, controls), worlds = batch, count_worlds(batch=batch)
+    spacing = checkpoint_spacing(params._static, worlds, plan.steps or 0)
+    run, batch = (
+        partial(_run_chunk, plan, recorder, spacing),
+        (spread(state, worlds), params, controls),
+    )
+    return map_worlds(run, batch, weights, worlds, chunk_size(params._static))
 
 
 def _steers(name: str, rows: Array, state: State, params: Params) -> bool:
@@ -184,7 +194,11 @@ def _count_steps(steps: int | None, controls: list[tuple[str, Array]]) -> int:
 
 
 def _run_chunk(
-    plan: Plan, recorder: Recorder, batch: tuple[State, Params, Control], weights: list[Any]
+    plan: Plan,
+    recorder: Recorder,
+    spacing: int | None,
+    batch: tuple[State, Params, Control],
+    weights: list[Any],
 ) -> tuple[Row, Control, State]:
     """Roll out worlds that are first in `batch` and in the result, and last in between."""
     start, params, controls = worlds_last(batch)
@@ -203,13 +217,14 @@ def _run_chunk(
         return advance(model, state, control), control
 
     def one_row(state: State, numbers: Array) -> tuple[State, Any]:
-        state, used = jax.lax.scan(one_step, state, numbers)
+        state, used = scan_in_groups(one_step, state, numbers, spacing)
         return state, (recorder.observe(state, params), jax.tree.map(lambda rows: rows[0], used))
 
     start, numbers = measured(model, start), jnp.arange(plan.steps or 0)
     whole = len(numbers) - len(numbers) % plan.every
-    final, (later, used) = jax.lax.scan(one_row, start, numbers[:whole].reshape(-1, plan.every))
+    by_row, group = numbers[:whole].reshape(-1, plan.every), spacing and -(-spacing // plan.every)
+    final, (later, used) = scan_in_groups(one_row, start, by_row, group)
     if whole < len(numbers):
-        final, _ = jax.lax.scan(one_step, final, numbers[whole:])
+        final, _ = scan_in_groups(one_step, final, numbers[whole:], spacing)
     rows = recorder.joined(recorder.observe(start, params), later)
     return worlds_first((rows, spread(used, worlds, axis=-1), final))

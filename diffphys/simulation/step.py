@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffphys.core.kernels import fence, not_one_kernel, recomputed
+from diffphys.core.merging import forward_as_one_kernel
 from diffphys.core.vectors import select
 from diffphys.dynamics.bodies import Motion, Spatial, drift, kick
 from diffphys.dynamics.joints.system import Joints
@@ -112,7 +113,11 @@ def _verlet(model: Model, state: State, control: Control, motion: Motion) -> Sta
 
     memories = packing.unpack_memories(model, state, motion)
     start = Passing(motion, memories, motion.velocity, jnp.zeros_like(motion.position.x))
-    end, _ = jax.lax.scan(visit, start, jnp.arange(substeps + 1, dtype=start.left.dtype))
+    poses = jnp.arange(substeps + 1, dtype=start.left.dtype)
+    every_pose = partial(jax.lax.scan, visit)
+    end, _ = (forward_as_one_kernel(every_pose) if model.topology.small else every_pose)(
+        start, poses
+    )
     moved = packing.pack_motion(state, model.bodies, end.motion)
     return packing.pack_memories(model, moved, end.memories)
 

@@ -17,20 +17,22 @@ from collections.abc import Callable
 import jax
 import mujoco
 import numpy as np
-from run import TURNS, timed
+from measuring import program_bytes, timed
 from scenes import DT
 
 import diffphys as dp
 
-SIDE, STEPS, EVERY = 32, 480, 24
+SIDE, STEPS, EVERY, TURNS = 32, 480, 24, 3
 PINS = [SIDE - 1, SIDE**2 - 1]
 Run = Callable[[], np.ndarray]
 """Gives the vertices at every 24th step."""
 
 
-def with_diffphys(stiffness: float) -> Run:
+def with_diffphys(stiffness: float, substeps: int) -> Run:
     grid = {"size": (1, 1), "resolution": (SIDE, SIDE), "mass": 0.2, "pins": PINS}
-    state, params = dp.build(dp.Cloth("cloth", **grid, stiffness=stiffness), dt=DT)
+    state, params = dp.build(
+        dp.Cloth("cloth", **grid, stiffness=stiffness), dt=DT, substeps=substeps
+    )
     return lambda: np.asarray(dp.rollout(state, params, STEPS, every=EVERY)["cloth.positions"])
 
 
@@ -66,13 +68,16 @@ def mean_strain(frames: np.ndarray) -> float:
 
 def against_flex() -> None:
     engines = {f"MuJoCo ({solver})": with_mujoco(flex(solver)) for solver in ("CG", "Newton")}
-    engines |= {f"diffphys at {k} N/m": with_diffphys(k) for k in (10, 2000)}
+    engines |= {
+        f"diffphys at {k} N/m, substeps={n}": with_diffphys(k, n)
+        for k, n in ((10, 4), (10, 1), (2000, 4))
+    }
     turns = [{name: timed(run) for name, run in engines.items()} for _ in range(TURNS + 1)]
     rates = {name: STEPS / min(turn[name][0] for turn in turns) for name in engines}
     peer = max(rate for name, rate in rates.items() if name.startswith("MuJoCo"))
     for name, rate in rates.items():
         strain = mean_strain(turns[-1][name][1])
-        print(f"{name:21} {rate:5.0f} steps/s, ratio {rate / peer:.1f}, strain {strain:.2%}")
+        print(f"{name:33} {rate:5.0f} steps/s, ratio {rate / peer:.1f}, strain {strain:.2%}")
 
 
 def draped(side: int, size: float) -> tuple[float, float, int]:
@@ -86,10 +91,9 @@ def draped(side: int, size: float) -> tuple[float, float, int]:
     )
     rollout = jax.jit(lambda *scene: dp.rollout(*scene, 240, record=[]).final)
     program = rollout.lower(state, params).compile()
-    (seconds, end), memory = timed(lambda: program(state, params)), program.memory_analysis()
+    seconds, end = timed(lambda: program(state, params))
     assert not end["diverged"]
-    used = memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
-    return seconds / 240, used, params.cloth_substeps
+    return seconds / 240, program_bytes(program), params.cloth_substeps
 
 
 def growth() -> None:

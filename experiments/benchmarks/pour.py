@@ -18,6 +18,7 @@ import mujoco
 import numpy as np
 import pybullet
 from heap import DT, SIZE, Heap
+from measuring import program_bytes
 
 import diffphys as dp
 
@@ -51,7 +52,7 @@ def with_diffphys(heap: Heap, steps: int) -> Outcome:
             for field in ("position", "velocity")
         ),
         -float(dp.read(end, params, "contact_gaps").min()),
-        memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes,
+        program_bytes(program),
     )
 
 

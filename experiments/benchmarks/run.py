@@ -1,115 +1,110 @@
-"""Batched rollouts beside MuJoCo's threaded rollout, on all cores. Use an idle machine.
+"""diffphys beside MuJoCo, MJX, Brax and PyBullet, on all cores. Use an idle machine.
 
     pip install ".[benchmark]"
-    python experiments/benchmarks/run.py [SCENE ...] [--one-core]
+    python -m venv brax && brax/bin/pip install brax==0.14.2 "mujoco==3.17.*" "mujoco-mjx==3.17.*"
+    python experiments/benchmarks/run.py [SCENE ...] --brax brax/bin/python
 
-Both engines run one second at their default settings, and record their state at every step. For
-the chain that is the joints' angles and rates, and MuJoCo also runs with RK4, its only integrator
-that comes near in accuracy. They take turns, and the best time of each counts. Compile times
-include tracing.
+It writes table.md, plot.png and results.json to --out. Brax needs an older MuJoCo, and so an
+environment of its own, which also supplies the humanoid. Every engine runs 1 s at dt = 1/240 s.
 """
 
 import argparse
-import time
-from collections.abc import Callable
-from functools import partial
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-import jax
-import mujoco
-import mujoco.rollout
 import numpy as np
-from scenes import SCENES, Chain, Scene
+from report import plot, table
+from scenes import Scene, scenes
 
-import diffphys as dp
-
-STEPS, TURNS = 240, 5
-
-
-def timed(function: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = jax.block_until_ready(function())
-    return time.perf_counter() - start, result
+HERE = Path(__file__).parent
+ENGINES = ("diffphys", "MuJoCo", "MJX", "Brax", "PyBullet")
+MODES = ("one", "batch", "gradient")
 
 
-def mujoco_rollout(scene: Scene, integrator: str, threads: int) -> Callable[[], float]:
-    """A function that gives the last body's height in the first world at the end."""
-    model = mujoco.MjModel.from_xml_string(scene.for_mujoco(integrator))
-    whole = mujoco.mjtState.mjSTATE_FULLPHYSICS
-    datas = [mujoco.MjData(model) for _ in range(threads)]
-    starts = np.empty((scene.worlds, mujoco.mj_stateSize(model, whole)))
-    for world, start in enumerate(starts):
-        scene.start_mujoco(datas[0], world)
-        mujoco.mj_getState(model, datas[0], start, whole)
-    pool = mujoco.rollout.Rollout(nthread=threads)
-    states = np.empty((scene.worlds, STEPS, starts.shape[1]))
-
-    def run() -> float:
-        pool.rollout(model, datas, starts, nstep=STEPS, state=states)
-        mujoco.mj_setState(model, datas[0], states[0, -1], whole)
-        mujoco.mj_kinematics(model, datas[0])
-        return datas[0].xpos[len(scene.names), 2]
-
-    return run
+def jobs(name: str, scene: Scene) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """The engine, its variant, and what is measured of it."""
+    if name == "car":
+        yield from (("diffphys", "default", MODES[:2]), ("MuJoCo", "implicitfast", MODES[:2]))
+        return
+    yield "diffphys", "default", MODES
+    if scene.leaner:
+        yield "diffphys", "leaner", MODES[:2]
+    yield from (("diffphys", way, ("batch",)) for way in ("vmap", "scan") if name != "humanoid")
+    yield "MuJoCo", "RK4" if name == "chain10" else "Euler", MODES[:2]
+    yield "MJX", "", MODES
+    yield "Brax", "positional", MODES
+    yield from (("Brax", pipeline, MODES[:2]) for pipeline in ("spring", "generalized"))
+    yield "PyBullet", "", MODES[:1]
 
 
-def compiled(
-    scene: Scene, record: list[str] | None = None
-) -> tuple[float, Callable[[], dp.Trajectory]]:
-    """The time to compile the scene's rollout, and a function that runs it."""
-    state, params = scene.for_diffphys()
-    rollout = jax.jit(partial(dp.rollout_batch, steps=STEPS, vary=scene.vary(), record=record))
-    seconds, program = timed(lambda: rollout.lower(state, params).compile())
-    return seconds, lambda: program(state, params)
-
-
-def compare(name: str, scene: Scene, cores: int) -> None:
-    compiling, ours = compiled(scene, scene.record)
-    engines = {"diffphys": ours} | {i: mujoco_rollout(scene, i, cores) for i in scene.integrators}
-    turns = [{key: timed(run) for key, run in engines.items()} for _ in range(TURNS)]
-    best = {key: min(turn[key][0] for turn in turns) for key in engines}
-    work, last = scene.worlds * STEPS / 1e3, f"{scene.names[-1]}.position"
-    print(f"{name}, {scene.worlds} worlds: compiles in {compiling:.1f} s")
-    height = turns[-1]["diffphys"][1].final[last][0, 2]
-    print(f"  diffphys {work / best['diffphys']:.0f}k steps/s, final height {height:.4f} m")
-    for key in scene.integrators:
-        print(
-            f"  MuJoCo ({key}) {work / best[key]:.0f}k steps/s, final height "
-            f"{turns[-1][key][1]:.4f} m: ratio {best[key] / best['diffphys']:.2f}"
+def measure(python: str, limit: float, *job: Any) -> dict[str, Any]:
+    """Whatever the job has printed by the time that it ends or is stopped."""
+    command = [python, "-Wignore", str(HERE / "job.py"), json.dumps(job)]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=limit, check=False)
+        printed, fault = (
+            done.stdout,
+            done.stderr.decode().strip().splitlines()[-1:] * (done.returncode != 0),
         )
-    if name == "chain10":
-        short, long = (compiled(Chain(links))[0] for links in (8, 64))
-        print(f"  8 links compile in {short:.1f} s, and 64 in {long:.1f} s: {long / short:.2f}")
-    if name == "cube":
-        for title, names in (("friction", ["body0.friction"]), ("all params", None)):
-            compiling, running = gradient_times(scene, names)
-            runs = running / best["diffphys"]
-            print(f"  gradient, {title}: compiles in {compiling:.1f} s, takes {runs:.0f} runs")
+    except subprocess.TimeoutExpired as late:
+        printed, fault = late.stdout or b"", [f"over {limit:g} s"]
+    figures = [json.loads(line) for line in printed.splitlines() if line.startswith(b"{")]
+    return {key: value for own in figures for key, value in own.items()} | {"fault": "".join(fault)}
 
 
-def gradient_times(scene: Scene, names: list[str] | None) -> tuple[float, float]:
-    """To compile, and to run."""
-    state, params = scene.for_diffphys()
+def brax_humanoid(python: str | None) -> Path | None:
+    if python is None:
+        return None
+    where = "import importlib.util as u; print(u.find_spec('brax').submodule_search_locations[0])"
+    return Path(
+        subprocess.check_output([python, "-c", where], text=True).strip(),
+        "envs/assets/humanoid.xml",
+    )
 
-    def position(values: dict[str, jax.Array]) -> jax.Array:
-        path = dp.rollout_batch(state, params.replace(values), STEPS, vary=scene.vary())
-        return path.final[f"{scene.names[-1]}.position"].sum()
 
-    values = params.select(names or params.names())
-    compiling, program = timed(lambda: jax.jit(jax.grad(position)).lower(values).compile())
-    return compiling, min(timed(lambda: program(values))[0] for _ in range(2))
+def main(given: argparse.Namespace) -> None:
+    humanoid, results = brax_humanoid(given.brax), []
+    known = scenes(humanoid)
+    if unknown := set(given.scenes) - {*known, "cloth32"}:
+        sys.exit(f"unknown scenes: {', '.join(unknown)}. Choose from {', '.join(known)}, cloth32.")
+    given.out.mkdir(parents=True, exist_ok=True)
+    for name in (name for name in known if name in given.scenes or not given.scenes):
+        scene, right = known[name], np.array(known[name].right())
+        for engine, variant, modes in jobs(name, scene):
+            python = given.brax if engine == "Brax" else sys.executable
+            for mode in modes if python and engine in given.engines else ():
+                if mode in given.modes:
+                    worlds = 1 if mode == "one" else given.worlds or scene.worlds
+                    job = engine, variant, name, worlds, mode == "gradient", str(humanoid or "")
+                    found = measure(python, given.limit, *job)
+                    error = float(np.linalg.norm(np.subtract(found.pop("end", np.nan), right)))
+                    keys = {"scene": name, "engine": f"{engine} {variant}".strip(), "mode": mode}
+                    results.append(keys | {"worlds": worlds, "error": error} | found)
+                    print(results[-1], flush=True)
+                    (given.out / "results.json").write_text(json.dumps(results, indent=1))
+    text = table(results)
+    if "cloth32" in given.scenes or not given.scenes:
+        text += "\n" + subprocess.check_output(
+            [sys.executable, HERE / "cloth.py", "flex"], text=True
+        )
+    (given.out / "table.md").write_text(text)
+    plot(results, given.out / "plot.png")
+    print(text)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("scenes", nargs="*", default=SCENES, help=f"any of {', '.join(SCENES)}")
-    parser.add_argument("--one-core", action="store_true", help="one device, and one MuJoCo thread")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.scenes) - set(SCENES):
-        parser.error(f"unknown scenes: {', '.join(unknown)}")
-    cores = 1 if arguments.one_core else dp.use_all_cores()
-    print(f"{cores} cores, jax {jax.__version__}, MuJoCo {mujoco.__version__}")
-    for name in arguments.scenes:
-        compare(name, SCENES[name], cores)
+    parser.add_argument("scenes", nargs="*", help="by default, all")
+    parser.add_argument("--brax", help="the Python that has Brax")
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
+    parser.add_argument("--worlds", type=int, help="in a batch, in place of each scene's own count")
+    parser.add_argument("--limit", type=float, default=120, help="seconds for one measurement")
+    parser.add_argument("--out", type=Path, default=Path("out/benchmark"))
+    main(parser.parse_args())

@@ -1,182 +1,133 @@
-"""The benchmark scenes, each written once and then given to both engines."""
+"""The benchmark scenes, each written once as MJCF, with what counts as right after 1 s."""
 
-from dataclasses import dataclass
-from itertools import combinations, pairwise, product
+from collections.abc import Callable
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 
-import diffphys as dp
-
-DT = 1 / 240
+DT, STEPS = 1 / 240, 240
 
 
-@dataclass(frozen=True)
-class Pile:
-    """Like bodies. Each collides with the one before it, and the first with the floor."""
-
-    shape: dp.Sphere | dp.Box
-    mass: float
-    friction: float
-    positions: np.ndarray
+class Scene(NamedTuple):
+    xml: str
     worlds: int
-    velocity: tuple[float, float, float] = (0, 0, 0)
+    watched: str
+    """The body whose last position, in the first world, tells the accuracy."""
+    right: Callable[[], tuple[float, float, float]]
+    """That position, or NaN if the engines differ in their models."""
+    forward: float = 0.0
+    """The speed of the first body along x."""
     spin: float = 0.0
-    """The standard deviation of the first body's spin about each axis, over the worlds."""
-    integrators = ("Euler",)
-    record = None
+    """The standard deviation of its spin about each axis, over the worlds but the first."""
+    leaner: dict[str, int] | None = None
+    """Settings of diffphys that are timed beside its defaults."""
 
-    @property
-    def names(self) -> list[str]:
-        return [f"body{i}" for i in range(len(self.positions))]
-
-    @property
-    def apart(self) -> list[tuple[str, str]]:
-        order = list(enumerate(["world", *self.names]))
-        return [(a, b) for (i, a), (j, b) in combinations(order, 2) if j - i > 1]
-
-    def spins(self) -> np.ndarray:
-        return np.random.default_rng(0).normal(0, self.spin, (self.worlds, 3))
-
-    def vary(self) -> dict[str, np.ndarray]:
-        return {"body0.angular_velocity": self.spins()}
-
-    def start_mujoco(self, data: Any, world: int) -> None:
-        data.qvel[:6] = *self.velocity, *self.spins()[world]
-
-    def for_diffphys(self) -> tuple[dp.State, dp.Params]:
-        like = {"mass": self.mass, "friction": self.friction, "velocity": self.velocity}
-        places = zip(self.names, self.positions, strict=True)
-        return dp.build(
-            dp.Plane("floor"),
-            [dp.Body(name, self.shape, position=position, **like) for name, position in places],
-            [dp.Pair(a.replace("world", "floor"), b, enabled=False) for a, b in self.apart],
-            dt=DT,
-        )
-
-    def for_mujoco(self, integrator: str) -> str:
-        if isinstance(self.shape, dp.Sphere):
-            geom = f'type="sphere" size="{self.shape.radius}"'
-        else:
-            geom = f'type="box" size="{listed(np.divide(self.shape.size, 2))}"'
-        bodies = "".join(
-            f'<body name="{name}" pos="{listed(position)}"><freejoint/>'
-            f'<geom {geom} mass="{self.mass}"/></body>'
-            for name, position in zip(self.names, self.positions, strict=True)
-        )
-        excluded = "".join(f'<exclude body1="{a}" body2="{b}"/>' for a, b in self.apart)
-        return (
-            f'<mujoco><option timestep="{DT}" integrator="{integrator}"/>'
-            f'<default><geom friction="{self.friction}"/></default>'
-            f'<worldbody><geom type="plane" size="0 0 1"/>{bodies}</worldbody>'
-            f"<contact>{excluded}</contact></mujoco>"
-        )
+    def starts(self, worlds: int) -> np.ndarray:
+        """`(worlds, 6)`: the velocity and the spin of the first body, if that is free."""
+        spins = np.random.default_rng(0).normal(0, self.spin, (worlds, 3))
+        return np.c_[
+            np.tile((self.forward, 0, 0), (worlds, 1)), spins * (np.arange(worlds) > 0)[:, None]
+        ]
 
 
-@dataclass(frozen=True)
-class Chain:
-    """Hinged capsules of 0.2 m and 1 kg, released level, without contact."""
-
-    links: int
-    worlds: int = 1024
-    integrators = ("RK4", "Euler")
-
-    @property
-    def names(self) -> list[str]:
-        return [f"body{i}" for i in range(self.links)]
-
-    @property
-    def record(self) -> list[str]:
-        return [f"hinge{i}.{field}" for i in range(self.links) for field in ("angle", "angle_rate")]
-
-    def vary(self) -> dict[str, np.ndarray]:
-        return {f"{self.names[-1]}.velocity": np.zeros((self.worlds, 3))}
-
-    def start_mujoco(self, data: Any, world: int) -> None:
-        """It starts at rest."""
-
-    def for_diffphys(self) -> tuple[dp.State, dp.Params]:
-        shape, level = dp.Capsule(0.02, 0.2), (1, 0, 1, 0)
-        return dp.build(
-            [
-                dp.Body(name, shape, mass=1.0, position=(0.1 + 0.2 * i, 0, 0), orientation=level)
-                for i, name in enumerate(self.names)
-            ],
-            [
-                dp.Hinge(f"hinge{i}", a, b, anchor=(0.2 * i, 0, 0), axis=(0, 1, 0))
-                for i, (a, b) in enumerate(pairwise(["world", *self.names]))
-            ],
-            [dp.Pair(a, b, enabled=False) for a, b in combinations(self.names, 2)],
-            dt=DT,
-        )
-
-    def for_mujoco(self, integrator: str) -> str:
-        links = "".join(
-            f'<body name="{name}" pos="{0.2 if i else 0.1} 0 0">'
-            '<joint pos="-0.1 0 0" axis="0 1 0"/>'
-            '<geom type="capsule" size="0.02" fromto="-0.1 0 0 0.1 0 0" mass="1"/>'
-            for i, name in enumerate(self.names)
-        )
-        return (
-            f'<mujoco><option timestep="{DT}" integrator="{integrator}">'
-            '<flag contact="disable"/></option>'
-            f"<worldbody>{links}{'</body>' * self.links}</worldbody></mujoco>"
-        )
-
-
-@dataclass(frozen=True)
-class Car:
-    """configs/car.toml pulls away in a turn. MuJoCo's has its mass, springs and wheels, which are
-    spheres on sliders and hinges, with a motor for each front wheel and a servo for its steering.
-    """
-
-    worlds: int = 1024
-    integrators = ("implicitfast",)
-    names = ("car",)
-    record = None
-
-    def vary(self) -> dict[str, np.ndarray]:
-        return {
-            "car.throttle": np.full(self.worlds, 0.5),
-            "car.steering": np.full(self.worlds, 0.2),
-        }
-
-    def start_mujoco(self, data: Any, world: int) -> None:
-        """It starts at rest."""
-
-    def for_diffphys(self) -> tuple[dp.State, dp.Params]:
-        return dp.load(Path(__file__).parents[2] / "configs" / "car.toml", dt=DT)
-
-    def for_mujoco(self, integrator: str) -> str:
-        wheels = drives = ""
-        for i, (x, y) in enumerate(product((1.3, -1.3), (0.78, -0.78))):
-            pivot = '<joint axis="0 0 1" stiffness="2e4" springref="7" damping="300"/>' * (x > 0)
-            wheels += (
-                f'<body pos="{x} {y} -0.26"><joint type="slide" axis="0 0 1" springref="-0.09" '
-                f'stiffness="{35e3 if x > 0 else 30e3}" damping="2500"/>{pivot}'
-                f'<joint name="spin{i}" axis="0 1 0"/><geom size="0.31" mass="25"/></body>'
-            )
-            drives += f'<general joint="spin{i}" biastype="affine" biasprm="400"/>' * (x > 0)
-        return (
-            f'<mujoco><option timestep="{DT}" integrator="{integrator}"/><worldbody>'
-            '<geom type="plane" size="0 0 1"/><body pos="0 0 0.57"><freejoint/>'
-            '<inertial pos="0.1 0 -0.05" mass="1200" diaginertia="450 1800 2000"/>'
-            f'<geom type="box" size="2.05 0.75 0.275"/>{wheels}</body></worldbody>'
-            f"<actuator>{drives}</actuator></mujoco>"
-        )
-
-
-def listed(numbers: np.ndarray) -> str:
+def listed(numbers: Any) -> str:
     return " ".join(map(str, numbers))
 
 
-_TOWER = np.c_[np.random.default_rng(0).uniform(-0.002, 0.002, (10, 2)), 0.1 + 0.2 * np.arange(10)]
-Scene = Pile | Chain | Car
-SCENES: dict[str, Scene] = {
-    "ball": Pile(dp.Sphere(0.1), 1.0, 0.5, np.array([[0, 0, 1]]), 1024, (1, 0, 0)),
-    "cube": Pile(dp.Box((0.1, 0.1, 0.1)), 0.37, 0.35, np.array([[0, 0, 0.3]]), 1024, (1, 0, 0), 5),
-    "stack10": Pile(dp.Box((0.2, 0.2, 0.2)), 1.0, 0.5, _TOWER, 256),
-    "chain10": Chain(10),
-    "car": Car(),
-}
+def _model(bodies: str, more: str = "") -> str:
+    return f'<mujoco><option timestep="{DT}"/><worldbody>{bodies}</worldbody>{more}</mujoco>'
+
+
+def _pile(geom: str, friction: float, positions: Any) -> str:
+    """Like bodies. Each collides with the one before it, and the first with the floor."""
+    bodies = "".join(
+        f'<body name="body{i}" pos="{listed(position)}"><freejoint/><geom {geom} '
+        f'friction="{friction}" contype="{2 << i}" conaffinity="{1 << i}"/></body>'
+        for i, position in enumerate(positions)
+    )
+    return _model(
+        f'<geom type="plane" size="9 9 1" friction="{friction}" conaffinity="0"/>{bodies}'
+    )
+
+
+def _chain(links: int) -> str:
+    bodies = "".join(
+        f'<body name="body{i}" pos="{0.2 if i else 0.1} 0 0">'
+        f'<joint name="hinge{i}" pos="-0.1 0 0" axis="0 1 0"/><geom type="capsule" size="0.02" '
+        'fromto="-0.1 0 0 0.1 0 0" mass="1" contype="0" conaffinity="0"/>'
+        for i in range(links)
+    )
+    return _model(bodies + "</body>" * links)
+
+
+def _humanoid(file: Path) -> str:
+    """Limp. Every shape meets the floor, and none another."""
+    root = ElementTree.parse(file).getroot()
+    for geom in root.iter("geom"):
+        geom.attrib |= {"contype": "1", "conaffinity": str(int(geom.get("type") == "plane"))}
+    root.findall("option")[0].set("timestep", str(DT))
+    return ElementTree.tostring(root, "unicode")
+
+
+def _car() -> str:
+    """configs/car.toml pulls away in a turn. MuJoCo's has its mass, springs and wheels, which are
+    spheres on sliders and hinges, with a motor for each front wheel and a servo for its steering.
+    """
+    wheels = drives = ""
+    for i, (x, y) in enumerate(product((1.3, -1.3), (0.78, -0.78))):
+        pivot = '<joint axis="0 0 1" stiffness="2e4" springref="7" damping="300"/>' * (x > 0)
+        wheels += (
+            f'<body pos="{x} {y} -0.26"><joint type="slide" axis="0 0 1" springref="-0.09" '
+            f'stiffness="{35e3 if x > 0 else 30e3}" damping="2500"/>{pivot}'
+            f'<joint name="spin{i}" axis="0 1 0"/><geom size="0.31" mass="25"/></body>'
+        )
+        drives += f'<general joint="spin{i}" biastype="affine" biasprm="400"/>' * (x > 0)
+    return _model(
+        '<geom type="plane" size="0 0 1"/><body name="car" pos="0 0 0.57"><freejoint/>'
+        '<inertial pos="0.1 0 -0.05" mass="1200" diaginertia="450 1800 2000"/>'
+        f'<geom type="box" size="2.05 0.75 0.275"/>{wheels}</body>',
+        f"<actuator>{drives}</actuator>",
+    )
+
+
+def _finely(xml: str, body: str) -> tuple[float, float, float]:
+    """By MuJoCo's RK4 at a twentieth of the step, with stiff contacts and limits."""
+    import mujoco
+
+    model = mujoco.MjModel.from_xml_string(xml)
+    model.opt.integrator, model.opt.timestep = mujoco.mjtIntegrator.mjINT_RK4, DT / 20
+    model.opt.cone, model.opt.iterations = mujoco.mjtCone.mjCONE_ELLIPTIC, 100
+    model.geom_solref[:, 0] = model.jnt_solref[:, 0] = DT / 4
+    data = mujoco.MjData(model)
+    mujoco.mj_step(model, data, 20 * STEPS)
+    mujoco.mj_kinematics(model, data)
+    return tuple(data.body(body).xpos)
+
+
+def scenes(humanoid: Path | None) -> dict[str, Scene]:
+    fall, chain = np.sqrt(2 * 0.9 / 9.81), _chain(10)
+    tower = np.c_[np.random.default_rng(0).uniform(-2e-3, 2e-3, (10, 2)), 0.1 + 0.2 * np.arange(10)]
+    ball = _pile('size="0.1" mass="1"', 0.5, [(0, 0, 1)])
+    cube = _pile('type="box" size="0.05 0.05 0.05" mass="0.37"', 0.35, [(0, 0, 0.3)])
+    stack = _pile('type="box" size="0.1 0.1 0.1" mass="1"', 0.5, tower)
+    lean = {"substeps": 1, "sweeps": 4}
+    found = {
+        "ball": Scene(ball, 1024, "body0", lambda: (fall + (1 - fall) * 5 / 7, 0, 0.1), 1.0),
+        "cube": Scene(cube, 1024, "body0", lambda: (_cube_slide(), 0, 0.05), 1.0, 5.0),
+        "chain10": Scene(chain, 1024, "body9", lambda: _finely(chain, "body9")),
+        "stack10": Scene(stack, 256, "body9", lambda: tuple(tower[-1]), leaner={"substeps": 2}),
+        "car": Scene(_car(), 1024, "car", lambda: (np.nan,) * 3),
+    }
+    if humanoid:
+        xml = _humanoid(humanoid)
+        found["humanoid"] = Scene(xml, 128, "torso", lambda: _finely(xml, "torso"), 0, 0.5, lean)
+    return found
+
+
+def _cube_slide() -> float:
+    """A flat cube lands without a bounce, which takes some of its speed, and then slides."""
+    fall = np.sqrt(2 * 0.25 / 9.81)
+    return fall + (1 - 0.35 * 9.81 * fall) ** 2 / (2 * 0.35 * 9.81)

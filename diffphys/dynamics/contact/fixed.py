@@ -1,5 +1,7 @@
 """A fixed slot for every pair that can touch. No two of one colour push the same dynamic body."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -92,12 +94,25 @@ def _collide(seats: Seating, scenery: Scenery, poses: Poses) -> Contact:
 
 
 def _colour(pairs: Sequence[tuple[Side, Side]]) -> list[list[int]]:
-    """The pairs of each colour, chosen greedily. Neighbours in the scene's order come first."""
+    """The pairs of each colour: as few colours as a greedy choice finds, and then as even ones."""
+    first = _greedily(pairs, len(pairs))
+    even = (_greedily(pairs, width) for width in count(math.ceil(len(pairs) / len(first))))
+    return next(colours for colours in even if len(colours) <= len(first))
+
+
+def _greedily(pairs: Sequence[tuple[Side, Side]], width: int) -> list[list[int]]:
+    """Neighbours in the scene's order come first, or bodies with many pairs if width is short."""
     colours: dict[int, list[int]] = {}
     taken: dict[int, set[int]] = {}
-    for pair in sorted(range(len(pairs)), key=lambda i: _remoteness(*pairs[i])):
-        busy = [taken.setdefault(side.body, set()) for side in pairs[pair] if side.dynamic]
-        colour = next(colour for colour in count() if not any(colour in held for held in busy))
+    pushed = [[side.body for side in pair if side.dynamic] for pair in pairs]
+    load = Counter(body for bodies in pushed for body in bodies)
+    order = sorted(range(len(pairs)), key=lambda i: _remoteness(*pairs[i]))
+    if width < len(pairs) and all(len(bodies) == 1 for bodies in pushed):
+        order.sort(key=lambda i: -load[pushed[i][0]])
+    for pair in order:
+        busy = [taken.setdefault(body, set()) for body in pushed[pair]]
+        full = {colour for colour, members in colours.items() if len(members) == width}
+        colour = next(c for c in count() if not any(c in held for held in (*busy, full)))
         colours.setdefault(colour, []).append(pair)
         for held in busy:
             held.add(colour)

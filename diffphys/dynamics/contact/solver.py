@@ -1,6 +1,7 @@
 """Projected Gauss-Seidel over contact points, with a true friction cone."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -9,16 +10,21 @@ import numpy as np
 from jax import Array
 
 from diffphys.core import guarded
-from diffphys.core.indexing import Index, gather, scatter_add
-from diffphys.core.kernels import fence, product, recomputed
+from diffphys.core.indexing import Index, concatenate, gather, scatter_add
+from diffphys.core.kernels import fence, product
+from diffphys.core.rounds import settle
+from diffphys.core.vectors import Tree
 from diffphys.dynamics.contact.materials import Material
 from diffphys.dynamics.contact.rows import Contacts, crowd, twists
 from diffphys.dynamics.contact.slots import Along, Slots
+from diffphys.dynamics.system import stirred
 
 FAINT, FAINT_ARM = 0.01, 1e-5
 """A slip that this fraction of the normal impulse would stop has no full direction, nor a turn
 that it would stop at this arm, in m. Otherwise, at zero friction, rounding would decide the
 gradient with respect to friction."""
+WRITTEN_OUT = 3
+"""Up to so many colours each get code of their own, so that no sweep copies their rows."""
 
 Law = Callable[[Array, Array, Any], Array]
 """Gives the normal impulse, from that which would stop the row, its mass and the law's values."""
@@ -71,7 +77,7 @@ def solve(
         (rows, problem, material, keep, bodies), old = colour
         alone = count == 1 and not slots.found
         moved = change if alone else gather(change, bodies.reshape(-1, *bodies.shape[2:]))
-        moved = moved.reshape(len(bodies), 1, 1, -1, moved.shape[-1])
+        moved = fence(moved.reshape(len(bodies), 1, 1, -1, moved.shape[-1]))
         speed = problem.speed + Along(product(rows.jacobian, moved, summed=-2))
         wanted = fence(old - rows.mass.times(speed))
         normal = fence(law(wanted.normal * keep, rows.mass.normal, problem.values))
@@ -79,18 +85,30 @@ def solve(
         new = within_cone(normal, wanted, material)
         return change + _push(rows.jacobian, new - old, bodies, count), new
 
-    def sweep(carry: tuple[Array, Along], _: None) -> tuple[tuple[Array, Along], None]:
-        change, old = fence(carry)
-        if slots.colours == 1:
-            return relax(change, (fixed, old)), None
-        colours = jax.tree.map(lambda x: x.reshape(slots.colours, -1, *x.shape[1:]), (fixed, old))
-        change, new = jax.lax.scan(lambda *both: relax(*fence(both)), change, colours)
-        return (change, Along(new.array.reshape(old.array.shape))), None
+    def by_colour(tree: Tree) -> Tree:
+        return jax.tree.map(lambda x: x.reshape(slots.colours, -1, *x.shape[1:]), tree)
 
-    first = (start.change, start.impulse)
-    (change, impulse), _ = (
-        sweep(first, None) if sweeps == 1 else jax.lax.scan(recomputed(sweep), first, length=sweeps)
+    each = fence(_unstacked(by_colour(fixed))) if slots.colours <= WRITTEN_OUT else None
+
+    def sweep(last: tuple[Array, Any]) -> tuple[Array, Any]:
+        change, impulses = last
+        if each is None:
+            colours = by_colour(fixed), impulses
+            return jax.lax.scan(lambda *both: relax(*fence(both)), change, colours)
+        improved = []
+        for colour in zip(each, impulses, strict=True):
+            change, new = relax(fence(change), colour)
+            improved.append(new)
+        return change, improved
+
+    def restless(old: tuple[Array, Any], new: tuple[Array, Any]) -> Array:
+        return stirred((new[0] - old[0]) * contacts.weights.linear[:, None])
+
+    first = by_colour(start.impulse)
+    change, last = settle(
+        sweep, (start.change, _unstacked(first) if each else first), sweeps, restless
     )
+    impulse = concatenate(last) if each else Along(last.array.reshape(start.impulse.array.shape))
     return Solution(impulse, change)
 
 
@@ -115,6 +133,11 @@ def within_cone(normal: Array, wanted: Along, material: Material) -> Along:
 
 def along_normal(size: Array, like: Along) -> Along:
     return Along(np.arange(like.array.shape[-2])[:, None] == 0) * size
+
+
+def _unstacked(tree: Tree) -> list[Tree]:
+    count = len(jax.tree.leaves(tree)[0])
+    return [jax.tree.map(itemgetter(number), tree) for number in range(count)]
 
 
 def _share(slots: Slots, contacts: Contacts, active: Array) -> Array:

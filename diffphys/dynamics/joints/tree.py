@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array
 
 from diffphys.core.indexing import gather, scatter_add
-from diffphys.core.kernels import as_one_kernel, cross, fence, product, recomputed
+from diffphys.core.kernels import cross, fence, product, recomputed
+from diffphys.core.merging import as_one_kernel
 
 NARROW = 8
 """Up to this many lanes are handed on by a product, which lets the loop be one kernel."""

@@ -1,0 +1,38 @@
+"""How a rollout is cut up, so that it fits the cache and the memory."""
+
+import math
+
+import jax
+
+from diffphys.simulation.state import state_layout
+from diffphys.simulation.topology import FEW_BODIES, Topology
+
+ONE_KERNEL, FEW, MANY = 64, 256, 128
+"""The most worlds that a CPU core steps at a time: as one kernel, with few bodies, and else."""
+ITEMS = 8192
+"""The most particles, or slots of a broad phase, in all those worlds together."""
+WORKING = 400
+"""A step's gradient needs about this many times the memory of its state."""
+LONG, HEAVY = 1024, 2**28
+"""Beyond so many steps, or so many bytes in all their states, checkpoints are nested."""
+
+
+def chunk_size(topology: Topology) -> int:
+    """The most worlds that one device steps at a time."""
+    device = jax.local_devices()[0]
+    if device.platform != "cpu":
+        room = (device.memory_stats() or {}).get("bytes_limit", 2**33)
+        return max(room // (WORKING * _state_bytes(topology)), 1)
+    most = ONE_KERNEL if topology.small else MANY if len(topology.bodies) > FEW_BODIES else FEW
+    items = max(topology.cloth.firsts[-1] if topology.cloth else 1, topology.touching.budget or 1)
+    return min(most, math.ceil(ITEMS / items))
+
+
+def checkpoint_spacing(topology: Topology, worlds: int, steps: int) -> int | None:
+    """The steps between the states that reverse mode keeps, or None if it keeps them all."""
+    long = steps > LONG or steps * worlds * _state_bytes(topology) > HEAVY
+    return math.ceil(math.sqrt(steps)) if long else None
+
+
+def _state_bytes(topology: Topology) -> int:
+    return 4 * sum(math.prod(table.shape) for table in state_layout(topology).tables)

@@ -1,0 +1,56 @@
+"""Variants: "default", the scene's "leaner" settings, "vmap" of rollouts, and "scan" of steps."""
+
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from scenes import DT, STEPS, Scene
+
+import diffphys as dp
+from engines import Run
+
+MOTION = ("position", "orientation", "velocity", "angular_velocity")
+
+
+def prepare(name: str, scene: Scene, variant: str, worlds: int, gradient: bool) -> Run:
+    state, params = _loaded(name, scene, dict(scene.leaner or {}) if variant == "leaner" else {})
+    watched, starts = f"{scene.watched}.position", scene.starts(worlds)
+    controls = {"car.throttle": 0.5, "car.steering": 0.2} if name == "car" else {}
+    state = dp.batch(state, params, {"time": np.zeros(worlds)})[0]
+    if scene.forward or scene.spin:
+        speeds = zip(MOTION[2:], np.hsplit(starts, 2), strict=True)
+        state = dp.reset(state, params, {f"{scene.watched}.{f}": rows for f, rows in speeds})
+    record = None
+    if joints := [n for n in state if n.endswith((".angle", ".angle_rate"))]:
+        record = joints + [f"{scene.watched}.{field}" for field in MOTION if name == "humanoid"]
+
+    def rollout(state: dp.State, params: dp.Params) -> dp.Trajectory:
+        return dp.rollout(state, params, STEPS, controls=controls, record=record)
+
+    def forward(state: dp.State, params: dp.Params) -> tuple[jax.Array, Any]:
+        if variant == "scan":
+            end = jax.lax.scan(lambda s, _: (dp.step(s, params), None), state, length=STEPS)[0]
+            return end[watched][0], None
+        path = (jax.vmap(rollout, (0, None)) if variant == "vmap" else rollout)(state, params)
+        return path.final[watched][0], path
+
+    def loss(state: dp.State, params: dp.Params) -> tuple[jax.Array, jax.Array]:
+        ends = rollout(state, params).final[watched]
+        return ends.sum(), ends[0]
+
+    def backward(state: dp.State, params: dp.Params) -> tuple[jax.Array, Any]:
+        return jax.grad(loss, has_aux=True)(state, params)[::-1]
+
+    program = jax.jit(backward if gradient else forward).lower(state, params).compile()
+    return lambda: jax.block_until_ready(program(state, params))[0]
+
+
+def _loaded(name: str, scene: Scene, settings: dict[str, int]) -> tuple[dp.State, dp.Params]:
+    if name == "car":
+        return dp.load(Path(__file__).parents[3] / "configs" / "car.toml", dt=DT)
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        (file := Path(folder) / "scene.xml").write_text(scene.xml)
+        return dp.load(file, dt=DT, **settings)

@@ -1,0 +1,40 @@
+"""One measurement, in a process of its own. It prints each figure as JSON as soon as it has it."""
+
+import json
+import os
+import resource
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import jax
+import numpy as np
+from measuring import timed
+from scenes import STEPS, scenes
+
+TURNS, ENOUGH = 5, 3.0
+"""The best of so many turns counts, or of those that start within so many seconds."""
+
+
+def report(**figures: object) -> None:
+    print(json.dumps(figures), flush=True)
+
+
+def main(engine: str, variant: str, name: str, worlds: int, gradient: bool, humanoid: str) -> None:
+    jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
+    scene, module = (
+        scenes(Path(humanoid) if humanoid else None)[name],
+        import_module(f"engines.with_{engine.lower()}"),
+    )
+    seconds, run = timed(lambda: module.prepare(name, scene, variant, worlds, gradient))
+    report(compile=seconds)
+    times: list[float] = []
+    while len(times) < TURNS and sum(times) < ENOUGH:
+        seconds, end = timed(run)
+        times.append(seconds)
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+    report(rate=worlds * STEPS / min(times), end=np.asarray(end, float).tolist(), memory=memory)
+
+
+if __name__ == "__main__":
+    main(*json.loads(sys.argv[1]))
