@@ -10,6 +10,7 @@ turns left by a quarter circle.
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,8 @@ def descend(
     return point, visited[0][2], shown
 
 
-def ride(axes: Any) -> None:
+def ride(axes: Any) -> bool:
+    """Whether the tuned car shakes less by a tenth."""
     state, params = dp.load(CONFIGS / "rough_road.toml")
 
     def shaking(logs: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -60,6 +62,7 @@ def ride(axes: Any) -> None:
     for label, run in zip(("before", "after"), runs, strict=True):
         axes.plot(np.arange(STEPS) * params.dt, run, label=label, linewidth=1)
     axes.set(xlabel="time (s)", ylabel="vertical acceleration (m/s²)")
+    return bool(runs[1].std() < 0.9 * runs[0].std())
 
 
 def on_road(points: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -73,7 +76,8 @@ def on_road(points: jax.Array) -> tuple[jax.Array, jax.Array]:
     return APPROACH + along, aside
 
 
-def corner(axes: Any) -> None:
+def corner(axes: Any) -> bool:
+    """Whether the tuned run stays on the road, and gets through the bend."""
     state, params = dp.load(CONFIGS / "car.toml")
     state = dp.reset(state, params, {"car.velocity[0]": 12.0})
 
@@ -97,6 +101,7 @@ def corner(axes: Any) -> None:
         print(f"{label}: {along[-1]:.1f} m along the road, at most {abs(aside).max():.1f} m aside")
         axes.plot(*run[:, :2].T, label=label, marker="o", markevery=120, markersize=3)
     axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal")
+    return bool(abs(aside).max() < HALF_WIDTH and along[-1] > APPROACH + RADIUS * np.pi / 2)
 
 
 if __name__ == "__main__":
@@ -107,6 +112,7 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=studies)
     parser.add_argument("--out", type=Path, default=Path("car_tuning.png"))
     arguments, figure = parser.parse_args(), Figure(layout="constrained")
-    studies[arguments.study](figure.subplots())
+    passed = studies[arguments.study](figure.subplots())
     figure.legend()
     figure.savefig(arguments.out)
+    sys.exit(not passed)

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from reference import ROOT, bouncing_height
+from typer.testing import CliRunner
 
 import diffphys as dp
+from diffphys.cli.main import app
 
 BALL, SAMPLE = ROOT / "configs/ball.toml", ROOT / "configs/samples/ball_synthetic.csv"
 
@@ -25,6 +27,18 @@ def test_simulate_writes_a_file_that_reads_back(tmp_path):
     expected = [bouncing_height(time, 1.0, 0.0, 0.5) for time in np.arange(193) / 240]
     assert_allclose(data["ball.position[2]"], expected, atol=1e-4)
     assert any((Path(os.environ["XDG_CACHE_HOME"]) / "diffphys").glob("*-cache"))
+
+
+def test_example_lists_and_copies_scenes_and_overwrites_nothing(tmp_path):
+    def example(*words):
+        return CliRunner().invoke(app, ["example", *map(str, words)])
+
+    assert "wall             A ball goes through a wall" in example().stdout
+    example("ball", "--out", tmp_path)
+    assert (tmp_path / SAMPLE.name).read_bytes() == SAMPLE.read_bytes()
+    (tmp_path / "ball.toml").write_text("mine")
+    assert "exists, and differs" in str(example("ball", "--out", tmp_path).exception)
+    assert (tmp_path / "ball.toml").read_text() == "mine"
 
 
 def test_fit_of_the_sample_writes_a_result_a_scene_and_a_plot(tmp_path):

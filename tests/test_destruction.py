@@ -23,7 +23,7 @@ THRESHOLD = 1000 * 0.04 / FALLOFF / 10
 
 @cache
 def yard(dt=1 / 240):
-    wall = {"seeds": GRID, "anchors": "-z", "damage_radius": 0.4, "debris": 4}
+    wall = {"seed_points": GRID, "anchors": "-z", "damage_radius": 0.4, "debris": 4}
     return dp.build(
         dp.Plane("floor"),
         dp.Destructible("wall", dp.Box((0.1, 1.2, 1.2)), position=(0, 0, 0.6), **wall),
@@ -120,7 +120,9 @@ def test_a_light_hit_frees_big_pieces_and_a_hard_one_small_pieces():
 
 
 def test_a_piece_that_loses_its_support_falls_as_one():
-    heights = dp.Destructible("w", dp.Box((0.1, 1.2, 1.2)), seeds=GRID).fracture().bond_positions
+    heights = (
+        dp.Destructible("w", dp.Box((0.1, 1.2, 1.2)), seed_points=GRID).fracture().bond_positions
+    )
     cut = {"wall.broken": np.isclose(heights[:, 2], -0.2), "gravity": (-9.81, 0, 0)}
     end = run(cut)
     speeds = np.array([end[f"wall_{i}.velocity[0]"] for i in range(9)]).reshape(3, 3)

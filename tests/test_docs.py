@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -20,26 +21,48 @@ def test_readme_example_gives_what_it_says():
     assert names["paths"]["ball.position"].shape == (3, 241, 3)
 
 
+HOLDS = {
+    "characters.md": lambda n: n["path"].final["hero.position[0]"] == pytest.approx(2, abs=1e-3),
+    "cloth.md": lambda n: n["path"]["sheet.positions"][-1, :, 2].min() < 0.3,
+    "control.md": lambda n: n["b"][3, 0] == pytest.approx(1 / 480, rel=1e-3),
+    "destruction.md": lambda n: n["events"] and Path("wall.glb").exists(),
+    "fitting.md": lambda n: n["result"].values["ball.restitution"] == pytest.approx(0.8, abs=1e-3),
+    "gradients.md": lambda n: n["gradient"]["ball.drag"] > 0,
+    "joints.md": lambda n: n["swing"]["bead.position[2]"].min() < -0.199,
+    "queries.md": lambda n: n["hit"].distance.tolist() == pytest.approx([0.6, 2]),
+    "ragdolls.md": lambda n: n["positions"][:, 2].max() == pytest.approx(2.75),
+    "recordings.md": lambda n: n["same"]["ball.position[2]"][0] == pytest.approx(1, abs=0.01),
+    "robots.md": lambda n: n["space"].positions(n["state"])[0] == pytest.approx(0.3, abs=0.01),
+    "rotations.md": lambda n: n["nose"][2] < 0,
+    "scenes.md": lambda n: n["params"]["wind.velocity[0]"] == 3,
+    "shapes.md": lambda n: n["params"]["mallet.1.position[2]"] == 0.25,
+    "simulating.md": lambda n: n["one"]["puck.position"].shape == (241, 3),
+    "tutorial.md": lambda n: n["miss"](n["values"]) < 1e-4,
+    "vehicles.md": lambda n: n["path"].final["car.position[1]"] > 1,
+    "viewing.md": lambda n: Path("ball.png").exists(),
+}
+SLOW = {"characters.md", "destruction.md", "robots.md", "tutorial.md"}
+
+
 @pytest.mark.parametrize(
-    ("page", "holds"),
+    "page",
     [
-        ("scenes.md", lambda names: names["params"]["wind.velocity[0]"] == 3),
-        ("simulating.md", lambda names: names["one"]["puck.position"].shape == (241, 3)),
-        ("gradients.md", lambda names: names["gradient"]["ball.drag"] > 0),
-        ("joints.md", lambda names: names["swing"]["bead.position[2]"].min() < -0.199),
-        ("viewing.md", lambda names: Path("ball.png").exists()),
-        ("shapes.md", lambda names: names["params"]["mallet.1.position[2]"] == 0.25),
-        ("queries.md", lambda names: names["hit"].distance.tolist() == pytest.approx([0.6, 2])),
-        ("cloth.md", lambda names: names["path"]["sheet.positions"][-1, :, 2].min() < 0.3),
-        ("vehicles.md", lambda names: names["path"].final["car.position[1]"] > 1),
-        ("control.md", lambda names: names["b"][3, 0] == pytest.approx(1 / 480, rel=1e-3)),
-        ("ragdolls.md", lambda names: names["positions"][:, 2].max() == pytest.approx(2.75)),
-        ("rotations.md", lambda names: names["nose"][2] < 0),
+        pytest.param(page, marks=[pytest.mark.slow] * (page in SLOW))
+        for page, examples in EXAMPLES.items()
+        if examples and page != "README.md"
     ],
 )
-def test_examples_run(page, holds, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert holds(run(page))
+    shutil.copytree(ROOT / "configs", "configs")
+    shutil.copy("configs/samples/ball_synthetic.csv", ".")
+    assert HOLDS[page](run(page))
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -51,7 +51,7 @@ def meshes(fracture):
 )
 def test_chunks_are_closed_and_apart_and_add_up_to_the_whole(name, chunks, pattern, plate, seed):
     shape, (volume, center, inertia) = SHAPES[name]
-    fields = {"chunks": chunks, "pattern": pattern, "plate": plate, "random_seed": seed}
+    fields = {"chunks": chunks, "pattern": pattern, "plate": plate, "seed": seed}
     each = meshes(dp.Destructible("it", shape, **fields).fracture())
     assert all(mesh.is_volume for mesh in each)
     whole = trimesh.util.concatenate(each)
@@ -68,7 +68,7 @@ def test_chunks_are_closed_and_apart_and_add_up_to_the_whole(name, chunks, patte
 
 def test_own_seeds_give_the_bonds_of_a_grid():
     seeds = [(x, y, 0) for x in (-0.15, 0.15) for y in (-0.1, 0.1)]
-    fracture = dp.Destructible("it", BOX, seeds=seeds).fracture()
+    fracture = dp.Destructible("it", BOX, seed_points=seeds).fracture()
     assert_allclose([mesh.center_mass for mesh in meshes(fracture)], seeds, atol=1e-12)
     assert_allclose(fracture.bond_areas, [0.03, 0.02, 0.02, 0.03], rtol=1e-6)
     assert_allclose(fracture.bond_positions[:2], [(-0.15, 0, 0), (0, -0.1, 0)], atol=1e-7)
@@ -109,8 +109,8 @@ def test_outer_faces_keep_the_texture_of_a_file_also_in_gltf(tmp_path):
     ("fields", "message"),
     [
         ({"shape": dp.Mesh(RING.vertices, RING.faces[1:])}, "mesh is open"),
-        ({"seeds": [(0, 0, 0), (0.1, 0, 0), (0, 0, 0)]}, "seeds 0 and 2 are the same"),
-        ({"seeds": [(5, 0, 0), (6, 0, 0)]}, "leave it in one chunk"),
+        ({"seed_points": [(0, 0, 0), (0.1, 0, 0), (0, 0, 0)]}, "seed_points 0 and 2 are the same"),
+        ({"seed_points": [(5, 0, 0), (6, 0, 0)]}, "leave it in one chunk"),
         ({"chunks": 0}, "chunks is 0, but must be a whole number from 2 to 1000"),
         ({"chunks": (40, 40)}, "1600 chunks, but can have 1000"),
         ({"chunks": 4, "anchors": [4]}, "its chunks are 0 to 3"),

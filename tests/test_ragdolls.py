@@ -7,7 +7,7 @@ from reference import G, quaternion
 
 import diffphys as dp
 
-DOLL = dp.Ragdoll("doll", max_torque=150.0, self_collision=False)
+DOLL = dp.Ragdoll("doll", max_effort=150.0, self_collision=False)
 SKELETON, HELD = DOLL.skeleton, {"pelvis": 0.0, "spine": 1.0, "left_thigh": 1.0, "right_thigh": 1.0}
 BVH = """HIERARCHY
 ROOT Hips {

@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import typer
 
+from diffphys.cli.example import example_command
 from diffphys.cli.fit import fit_command
 from diffphys.cli.simulate import simulate_command
 from diffphys.cli.view import plot_command, view_command
@@ -24,6 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("example")(example_command)
 app.command("simulate")(simulate_command)
 app.command("fit")(fit_command)
 app.command("view")(view_command)

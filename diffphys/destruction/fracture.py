@@ -42,7 +42,7 @@ class Cell(NamedTuple):
 def cut(solid: Solid, levels: tuple[int, ...], sowing: seeds.Sowing) -> Fracture:
     """The pattern and any seeds of the user's are for the first level. The others are uniform."""
     field, least = seeds.first_field(solid, sowing), CRUMB * solid.volume()
-    first = sowing.seeds
+    first = sowing.points
     if first is None:
         first = seeds.PATTERNS[sowing.pattern](field, levels[0])
     cells = list(_split(Cell(solid, (), {}), first, least))

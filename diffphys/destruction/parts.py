@@ -69,8 +69,8 @@ class Destructible(Body):
     pattern: str = ruled(Choice(tuple(PATTERNS)), "uniform")
     focus: Any = ruled(Fixed(vector("m")), None)
     plate: bool = ruled(FLAG, False)
-    seeds: Any = ruled(Fixed(POINTS), None)
-    random_seed: int = ruled(Count(low=0), 0)
+    seed_points: Any = ruled(Fixed(POINTS), None)
+    seed: int = ruled(Count(low=0), 0)
     uv: Any = ruled(Fixed(Numbers(shapes=((-1, 2),))), None)
     anchors: Any = ruled(Anchors(), ())
     hardness: float = ruled(Numbers("N s/m^2", positive=True), 1000.0)
@@ -83,7 +83,7 @@ class Destructible(Body):
         """The chunks and their bonds, in the body's frame."""
         part = self.checked()
         with located(part.label):
-            sowing = Sowing(part.pattern, part.focus, part.plate, part.seeds, part.random_seed)
+            sowing = Sowing(part.pattern, part.focus, part.plate, part.seed_points, part.seed)
             return cut(as_solid(part.shape, part.uv), part._levels(), sowing)
 
     def checked(self) -> Self:
@@ -91,7 +91,7 @@ class Destructible(Body):
         return replace(part, uv=read_uv(file)) if file and part.uv is None else part
 
     def _levels(self) -> tuple[int, ...]:
-        return self.chunks or (20 if self.seeds is None else len(self.seeds),)
+        return self.chunks or (20 if self.seed_points is None else len(self.seed_points),)
 
     def _check_together(self) -> None:
         super()._check_together()
@@ -108,18 +108,18 @@ class Destructible(Body):
                 f"uv has {len(self.uv)} rows, but needs one for each vertex of a Mesh, of which "
                 f"there are {len(vertices)}."
             )
-        if self.seeds is not None:
+        if self.seed_points is not None:
             self._check_seeds()
 
     def _check_seeds(self) -> None:
-        count = len(self.seeds)
+        count = len(self.seed_points)
         if count < 2 or count != self._levels()[0]:
             raise DiffphysError(
-                f"seeds has {count} points, but needs at least 2, and as many as the first of "
-                "chunks if that is given."
+                f"seed_points has {count} points, but needs at least 2, and as many as the first "
+                "of chunks if that is given."
             )
-        first = first_in_place(self.seeds)
+        first = first_in_place(self.seed_points)
         if (again := np.flatnonzero(first != np.arange(count))).size:
             raise DiffphysError(
-                f"seeds {first[again[0]]} and {again[0]} are the same point. Leave one out."
+                f"seed_points {first[again[0]]} and {again[0]} are the same point. Leave one out."
             )

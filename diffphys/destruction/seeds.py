@@ -21,8 +21,8 @@ class Sowing(NamedTuple):
     pattern: str
     focus: np.ndarray | None
     plate: bool
-    seeds: np.ndarray | None
-    random_seed: int
+    points: np.ndarray | None
+    seed: int
 
 
 class Field(NamedTuple):
@@ -46,7 +46,7 @@ def first_field(solid: Solid, sowing: Sowing) -> Field:
             f"focus is {focus.tolist()}, but must lie between {low.tolist()} and {high.tolist()}, "
             "in the body's frame (m)."
         )
-    return Field(solid, focus, flat, np.random.default_rng(sowing.random_seed))
+    return Field(solid, focus, flat, np.random.default_rng(sowing.seed))
 
 
 def uniform(field: Field, count: int) -> np.ndarray:
@@ -85,7 +85,7 @@ def _scattered(field: Field, count: int, draw: Draw) -> np.ndarray:
         if len(inside) >= TRIES * count:
             break
     else:
-        raise DiffphysError("too few random seeds fell inside it. Give it seeds of your own.")
+        raise DiffphysError("too few random seeds fell inside it. Give it seed_points of your own.")
     groups = inside[: TRIES * count].reshape(count, TRIES, 3)
     seeds = groups[:, 0].copy()
     for number, group in enumerate(groups[1:], 1):

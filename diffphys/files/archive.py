@@ -19,6 +19,7 @@ from diffphys.files.disk import PathLike, check_format, write_file
 
 FORMAT = 1
 LARGEST_CONTENT = 4 * 2**30
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError, RuntimeError)
 Groups = dict[str, dict[str, np.ndarray]]
 
 
@@ -77,5 +78,5 @@ def _opened(path: PathLike) -> Iterator[Any]:
         raise
     except OSError as error:
         raise DiffphysError(f"cannot be read: {error.strerror or error}.") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, TypeError) as error:
+    except DAMAGE as error:
         raise DiffphysError(f"is cut off or damaged, or is no NPZ file ({error}).") from None

@@ -47,7 +47,7 @@ Weights = Any
 class Ragdoll(Preset):
     """Capsules and joints for a skeleton, by default a person's. Its bodies are "name_bone".
 
-    With a `max_torque` it has motors, through which `control` makes it follow an animation.
+    With a `max_effort` it has motors, through which `control` makes it follow an animation.
     """
 
     kind = "ragdoll"
@@ -60,9 +60,9 @@ class Ragdoll(Preset):
     orientation: Any = ruled(ORIENTATION, UPRIGHT)
     velocity: Any = ruled(vector("m/s"), ZERO)
     friction: float = ruled(FRICTION, 0.8)
-    damping: float = ruled(Numbers("N m s", low=0), 0.5)
+    joint_damping: float = ruled(Numbers("N m s", low=0), 0.5)
     joint_friction: float = ruled(Numbers("N m", low=0), 0.5)
-    max_torque: float | None = ruled(Numbers("N m", low=0), None)
+    max_effort: float | None = ruled(Numbers("N m", low=0), None)
     group: int = ruled(BITS, 1)
     mask: int = ruled(BITS, ALL_GROUPS)
     self_collision: bool = ruled(FLAG, True)
@@ -129,16 +129,16 @@ class Ragdoll(Preset):
     ) -> dict[str, Array]:
         """The control for one step of one world. A limb is keyframed at blend 0.
 
-        At blend 1 its motor has `strength` times `max_torque`, so it is powered, or at 0 limp.
+        At blend 1 its motor has `strength` times `max_effort`, so it is powered, or at 0 limp.
         """
-        if self.max_torque is None:
-            raise DiffphysError(f"{self.label} has no motors. Give it a max_torque.")
+        if self.max_effort is None:
+            raise DiffphysError(f"{self.label} has no motors. Give it a max_effort.")
         (position, orientation, angles), (velocity, spin, rates) = self._aims(
             animation, state["time"]
         )
         weights, root = self._weights(blend), f"{self._bodies[0]}_joint"
         hold = self.mass * (1 - weights) / (weights / ROOT_HOLD + 1 / FIRMEST)
-        caps = self._weights(strength) * self.max_torque + hold / ROOT_HOLD
+        caps = self._weights(strength) * self.max_effort + hold / ROOT_HOLD
         short = rotations.multiply(
             orientation, rotations.inverse(state[f"{self._bodies[0]}.orientation"])
         )
@@ -166,7 +166,7 @@ class Ragdoll(Preset):
             fields: dict[str, Any] = {"lower": each.limb.lower, "upper": each.limb.upper}
             fields |= dict(zip(("frame_a", "frame_b"), each.frames, strict=True))
             fields |= {"anchor_a": each.start - limbs[each.above].start, "anchor_b": ZERO}
-            fields |= {"damping": self.damping, "friction": self.joint_friction}
+            fields |= {"damping": self.joint_damping, "friction": self.joint_friction}
             hinged, ends = each.limb.hinge is not None, (f"{name}_joint", names[each.above], name)
             fields |= self._motor(SERVO_STIFFNESS, () if hinged else (3,))
             yield (
@@ -174,7 +174,7 @@ class Ragdoll(Preset):
                 if hinged
                 else ConeTwist(*ends, swing=each.limb.swing, **fields)
             )
-        if self.max_torque is not None:
+        if self.max_effort is not None:
             fields = {"anchor_a": ZERO, "anchor_b": ZERO, "frame_a": UPRIGHT, "frame_b": UPRIGHT}
             fields |= {"linear_lower": np.ones(3), "linear_upper": -np.ones(3)}
             yield SixDof(
@@ -186,7 +186,7 @@ class Ragdoll(Preset):
             "motor_stiffness": self.mass * stiffness,
             "motor_damping": self.mass * stiffness * SERVO_LAG,
         }
-        return {} if self.max_torque is None else gains | {"max_effort": np.zeros(shape)}
+        return {} if self.max_effort is None else gains | {"max_effort": np.zeros(shape)}
 
     def _at(self, animation: Animation | Pose, time: Any) -> Pose:
         if isinstance(animation, Animation) and animation.skeleton.names == self.skeleton.names:

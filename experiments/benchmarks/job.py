@@ -12,7 +12,7 @@ import numpy as np
 from measuring import timed
 from scenes import STEPS, scenes
 
-TURNS, ENOUGH = 5, 3.0
+TURNS, ENOUGH = 5, 2.0
 """The best of so many turns counts, or of those that start within so many seconds."""
 
 
@@ -21,6 +21,8 @@ def report(**figures: object) -> None:
 
 
 def main(engine: str, variant: str, name: str, worlds: int, gradient: bool, humanoid: str) -> None:
+    if variant == "on one core":
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
     scene, module = (
         scenes(Path(humanoid) if humanoid else None)[name],

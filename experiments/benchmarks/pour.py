@@ -43,7 +43,7 @@ def with_diffphys(heap: Heap, steps: int) -> Outcome:
     rollout = jax.jit(lambda *scene: dp.rollout(*scene, steps, record=[]).final)
     program = rollout.lower(state, params).compile()
     seconds = timed(lambda: ends.append(program(state, params)) or ends, 1)
-    end, memory = jax.device_get(ends[0]), program.memory_analysis()
+    end = jax.device_get(ends[0])
     assert not end["overflow"] and not end["diverged"]
     return Outcome(
         seconds,

@@ -136,6 +136,8 @@ class Assembly:
         return Placed(name, frame, link.geoms, *welds)
 
     def _inertia(self, link: Link) -> dict[str, Any]:
+        if not np.isfinite(link.mass.inertia).all():
+            raise DiffphysError(f'"{link.name}" is too large to have an inertia. Check its sizes.')
         (mass, center, inertia), moments = link.mass, np.linalg.eigvalsh(link.mass.inertia)
         if mass <= 0 or moments[0] <= 0:
             lack = "mass" if mass <= 0 else "inertia about some axis"

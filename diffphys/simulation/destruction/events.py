@@ -15,7 +15,8 @@ from diffphys.simulation.trajectory import Trajectory
 class BreakEvent(NamedTuple):
     time: float
     """At the end of the step in which the bond broke."""
-    part: str
+    name: str
+    """Of the destructible."""
     bond: int
     position: np.ndarray
     impulse: float
