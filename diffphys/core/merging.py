@@ -147,14 +147,6 @@ def _transposed(cotangents: Any, *operands: Any, program: Jaxpr) -> list[Any]:
     return _filled(_call(back, *_chosen(cotangents, felt)), linear, [None] * len(operands))
 
 
-def _pruned(wanted: list[bool], step: Any) -> tuple[list[bool], Any]:
-    if not any(wanted):
-        return [False] * len(step.invars), None
-    program, used = pe.dce_jaxpr(step.params["program"], wanted)
-    ends = {"invars": _chosen(step.invars, used), "outvars": _chosen(step.outvars, wanted)}
-    return used, step.replace(**ends, params={"program": program})
-
-
 _merged = Primitive("merged")
 _merged.multiple_results = True
 _merged.def_impl(_evaluated)
@@ -164,4 +156,3 @@ mlir.register_lowering(_merged, mlir.lower_fun(_on_cpu, multiple_results=True), 
 batching.primitive_batchers[_merged] = _batched
 ad.primitive_jvps[_merged] = _derivative
 ad.primitive_transposes[_merged] = _transposed
-pe.dce_rules[_merged] = _pruned

@@ -246,6 +246,11 @@ class Pair(Surface):
         _check_different(self.a, self.b)
 
 
+def can_meet(a: Any, b: Any) -> bool:
+    """Whether each one's `mask` has a bit of the other's `group`."""
+    return bool(a.group & b.mask and b.group & a.mask)
+
+
 def _check_different(a: str, b: str) -> None:
     if a == b:
         raise DiffphysError(f'a and b are both "{a}", but must be two different parts.')

@@ -14,7 +14,7 @@ from diffphys.destruction.parts import Destructible
 from diffphys.destruction.setup import Chunk
 from diffphys.destruction.setup import Entry as DestructibleEntry
 from diffphys.dynamics.joints.parts import Actuator, Constraint, Gear, Hinge, Joint, Slider
-from diffphys.dynamics.parts import WORLD, Body, Connection, Pair, Plane, Spring
+from diffphys.dynamics.parts import WORLD, Body, Connection, Pair, Plane, Spring, can_meet
 from diffphys.simulation.character.storage import CharacterEntry
 from diffphys.simulation.contact.structure import Group, Owned, Touching
 from diffphys.simulation.joints.structure import JointEntry
@@ -97,10 +97,7 @@ def cloth_structure(parts: list[Any], touching: Touching) -> Structure | None:
         return None
     bodies = {part.name: part for part in parts if isinstance(part, Body)}
     entries = {cloth.name: row for row, cloth in enumerate(cloths)}
-    touches = [
-        [bool(c.group & p.mask and c.mask & p.group) and c.solver != "skin" for p in touching.parts]
-        for c in cloths
-    ]
+    touches = [[can_meet(c, p) and c.solver != "skin" for p in touching.parts] for c in cloths]
     overrides = []
     for pair in (p for p in parts if isinstance(p, Pair) and {p.a, p.b} & entries.keys()):
         cloth, other = (pair.a, pair.b) if pair.a in entries else (pair.b, pair.a)
@@ -135,7 +132,7 @@ def character_entries(parts: list[Any]) -> Iterator[CharacterEntry]:
                 for p in parts
                 if isinstance(p, Plane) or (isinstance(p, Body) and p.shape and p is not part)
             ]
-            if not any(other.group & part.mask and other.mask & part.group for other in others):
+            if not any(can_meet(part, other) for other in others):
                 raise DiffphysError(f"{part.label}: it has nothing to stand on. Add a Plane.")
             yield CharacterEntry(part.name, row)
 

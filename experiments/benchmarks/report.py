@@ -48,7 +48,9 @@ def plot(results: list[Result], path: Path) -> None:
             "#427ccc" if each["engine"].startswith("diffphys") else "#969ca6" for each in own
         ]
         bars = axes.barh(
-            [each["engine"] for each in own], [each["rate"] for each in own], color=colours
+            [each["engine"] + ", 1 world" * (each["worlds"] == 1) for each in own],
+            [each["rate"] for each in own],
+            color=colours,
         )
         errors = [_shown(1000 * each["error"], 2) for each in own]
         axes.bar_label(bars, [f"{error} mm" if error else "" for error in errors], padding=3)

@@ -19,6 +19,7 @@ from diffphys.core.indexing import gather
 from diffphys.core.named import fields_of
 from diffphys.core.vectors import Quat, Vec3
 from diffphys.dynamics.bodies import Motion, drift
+from diffphys.dynamics.parts import can_meet
 from diffphys.simulation.character.storage import (
     MEMORY,
     NAMED,
@@ -122,7 +123,7 @@ def _probe(model: Model, entry: CharacterEntry, motion: Motion, down: float) -> 
 def _seen(topology: Topology, body: int) -> np.ndarray:
     """For each part, whether a character meets it."""
     touching, me = topology.touching, topology.touching.parts[body]
-    seen = np.array([p.group & me.mask and p.mask & me.group for p in touching.parts], bool)
+    seen = np.array([can_meet(me, other) for other in touching.parts])
     seen[[body, *(a + b - body for a, b in touching.excluded if body in (a, b))]] = False
     return seen
 

@@ -10,6 +10,7 @@ from diffphys.collision.scenery import Poses, Scenery
 from diffphys.core.indexing import gather
 from diffphys.core.named import field_of, fields_of
 from diffphys.dynamics.bodies import Bodies, Motion
+from diffphys.dynamics.parts import can_meet
 from diffphys.simulation.contact.shapes import derive_scenery
 from diffphys.simulation.state import Params
 from diffphys.simulation.topology import Topology
@@ -39,9 +40,7 @@ def survey(topology: Topology, fleet: Fleet, own: Car, motion: Motion) -> Patch:
     """Wheels see the parts that the vehicle's group and mask let it touch."""
     touching, body = topology.touching, own.entry.body
     me, rules, poses = touching.parts[body], touching.rules, Poses(motion.position, motion.axes)
-    seen = np.array(
-        [p.group & me.mask and p.mask & me.group and p != me for p in touching.parts], bool
-    )
+    seen = np.array([can_meet(me, other) and other != me for other in touching.parts])
     cast = ground.strut_casts(own, gather(poses, np.array([body])))
     found = ground.nothing(cast)
     for number in np.flatnonzero(seen[touching.bodies :]).tolist():
