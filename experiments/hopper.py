@@ -17,7 +17,7 @@ from jax.tree_util import Partial
 
 import diffphys as dp
 
-RATE, PERIOD, SPEED, ITERATIONS = 120, 0.5, 1.0, 100
+RATE, PERIOD, SPEED, ITERATIONS = 120, 0.5, 1.0, 150
 SENSES = ("lift.offset", "hip.angle", "knee.angle", "rail.offset_rate", "lift.offset_rate")
 Weights = dict[str, jax.Array]
 
@@ -36,6 +36,8 @@ def hopper() -> tuple[dp.State, dp.Params]:
         dp.Hinge("hip", "body", "thigh", anchor=(0, 0, 0.53), **motor),
         dp.Hinge("knee", "thigh", "shin", anchor=(0, 0, 0.28), **motor),
         dt=1 / RATE,
+        substeps=2,
+        sweeps=4,
     )
 
 

@@ -245,6 +245,7 @@ def test_bad_character_is_named(fields, message):
         dp.build(dp.Plane("floor"), dp.Character("hero", **fields))
 
 
+@pytest.mark.slow
 def test_box_and_capsule_on_a_heightfield_meet_and_stop_at_a_cliff():
     x = np.linspace(-4, 4, 33)
     heights = np.interp(x, [-4, -3, -1, 1, 3, 4], [3.4, 0.4, 0, 0, 0.4, 0.4])[:, None] + 0 * x

@@ -84,6 +84,7 @@ def test_plain_pbd_is_as_stiff_as_asked_where_its_substeps_allow():
     assert_allclose(drop(end, "strip"), 0.2 * G / 200, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_bent_strip_has_a_plate_s_energy_and_a_clamped_one_sags_as_a_cantilever():
     """By q L^4 / 8 B, and by up to a quarter more as it twists about the grid's diagonals."""
     pins = np.arange(242).reshape(11, 22)[:, :2].ravel()

@@ -115,6 +115,7 @@ def with_slab():
     return dp.build(dp.Plane("road"), slab, car(**like), other)
 
 
+@pytest.mark.slow
 def test_only_a_limited_slip_differential_climbs_with_one_wheel_on_ice():
     ice = {"slab.size": (200, 1, 0.2), "slab.position": (0, 0.75, -0.0999), "slab.friction": 0.02}
     way = [

@@ -149,7 +149,7 @@ def _scatter(leaf: Array, index: Index, count: int, how: str, empty: float) -> A
             return fence(route(fence(jnp.asarray(leaf)), *ends, count))
         if len(table := by_target(*ends, count)) <= FEW:
             real = np.expand_dims(table >= 0, tuple(range(2, leaf.ndim + 1)))
-            rows = gather_or_zero(leaf, table.ravel()).reshape(*table.shape, *leaf.shape[1:])
-            return jnp.where(real, rows, jnp.asarray(empty, leaf.dtype)).min(0, initial=empty)
+            each = gather_or_zero(leaf, table.ravel()).reshape(*table.shape, *leaf.shape[1:])
+            return jnp.where(real, each, jnp.asarray(empty, leaf.dtype)).min(0, initial=empty)
     start = jnp.full((count, *leaf.shape[1:]), empty, leaf.dtype)
     return getattr(start.at[index], how)(fence(leaf), mode="promise_in_bounds")

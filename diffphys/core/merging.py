@@ -42,7 +42,7 @@ def as_one_kernel(function: Function) -> Function:
             return function(*arguments)
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
         results = _bind(traced, jax.tree.leaves(arguments))
-        return jax.tree.structure(shapes).unflatten(results)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return cast(Function, run)
 
@@ -59,7 +59,7 @@ def forward_as_one_kernel(function: Function) -> Function:
         merged = jax.custom_jvp(as_one_kernel(plain))
         merged.defjvp(partial(jax.jvp, plain))
         results = merged(list(traced.consts), *jax.tree.leaves(arguments))
-        return jax.tree.structure(shapes).unflatten(results)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return cast(Function, run)
 

@@ -38,7 +38,7 @@ def settle(
     leaves, structure = jax.tree.flatten(start)
 
     def flat(own: list[Array]) -> tuple[list[Array], Array]:
-        old = structure.unflatten(own)
+        old = jax.tree.unflatten(structure, own)
         new = improve(old)
         return jax.tree.leaves(new), restless(*jax.lax.stop_gradient((old, new)))
 
@@ -66,7 +66,7 @@ def settle(
 
         return quick(*given), jax.jvp(thorough, given, changes)[1]
 
-    return structure.unflatten(quick(list(traced.consts), leaves))
+    return jax.tree.unflatten(structure, quick(list(traced.consts), leaves))
 
 
 def _every_round(improve: Callable[[Tree], Tree], start: Tree, rounds: int) -> Tree:

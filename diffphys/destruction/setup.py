@@ -170,8 +170,8 @@ def _anchored(part: Destructible, chunks: list[Surface]) -> np.ndarray:
 
 def _spacing(fracture: Fracture, volumes: np.ndarray, origins: np.ndarray) -> float:
     cell = fracture.paths[:, 0]
-    centers = np.stack([np.bincount(cell, volumes * place) for place in origins.T], axis=1)
-    centers = centers / np.bincount(cell, volumes)[:, None]
+    moments = np.stack([np.bincount(cell, volumes * place) for place in origins.T], axis=1)
+    centers = moments / np.bincount(cell, volumes)[:, None]
     a, b = cell[fracture.neighbours[:, :2].T]
     apart = np.linalg.norm(centers[a] - centers[b], axis=1)[a != b]
     return float(np.median(apart) if len(apart) else np.ptp(origins, axis=0).max())

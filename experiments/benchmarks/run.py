@@ -36,7 +36,7 @@ def jobs(name: str, scene: Scene) -> Iterator[tuple[str, str, tuple[str, ...]]]:
     yield from (("diffphys", way, ("batch",)) for way in ("vmap", "scan") if name != "humanoid")
     yield "MuJoCo", "RK4" if name == "chain10" else "Euler", MODES[:2]
     yield "MJX", "", MODES
-    if name in ("chain10", "stack10", "humanoid"):  # on several cores it can crawl or hang
+    if name in ("stack10", "humanoid"):  # on several cores, its batches can hang
         yield "MJX", "on one core", MODES[:2]
     yield "Brax", "positional", MODES
     yield from (("Brax", pipeline, ("batch",)) for pipeline in ("spring", "generalized"))

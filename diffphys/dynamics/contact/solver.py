@@ -104,7 +104,7 @@ def solve(
     def restless(old: tuple[Array, Any], new: tuple[Array, Any]) -> Array:
         return stirred((new[0] - old[0]) * contacts.weights.linear[:, None])
 
-    first = by_colour(start.impulse)
+    first: Any = by_colour(start.impulse)
     change, last = settle(
         sweep, (start.change, _unstacked(first) if each else first), sweeps, restless
     )
