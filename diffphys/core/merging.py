@@ -23,11 +23,12 @@ from diffphys.core.routes import is_narrow
 PLAIN = re.compile(
     "abs|add|add_any|and|anywhere|argm..|broadcast_in_dim|concatenate|cond|convert_element_type|"
     "copy|cos|cross|custom_jvp_call|div|dynamic_slice|eq|exp|fence|ge|gt|integer_pow|iota|jit|le|"
-    "lt|max|merged|min|mul|ne|neg|not|or|pad|product|reduce_and|reduce_or|rem|remat2|reshape|rev|"
+    "lt|max|min|mul|ne|neg|not|or|pad|product|reduce_and|reduce_or|rem|remat2|reshape|rev|"
     "round|rsqrt|scan|select_n|sign|sin|slice|split|sqrt|square|squeeze|stack|stop_gradient|sub|"
     "tanh|tile|transpose|unstack|while|xor"
 )
-"""The primitives that such a kernel can hold, with their derivatives. A scatter is not one."""
+"""The primitives that such a kernel can hold, with their derivatives. A scatter is not one, nor
+another such kernel, with which XLA has aborted."""
 SHORT_SUM = 2048
 """XLA hands a longer reduction to a library, which such a kernel cannot call."""
 

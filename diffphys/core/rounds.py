@@ -4,7 +4,6 @@ A warm start can settle the value in one round, while its derivative still needs
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,11 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffphys.core.kernels import anywhere, fence, recomputed
-from diffphys.core.merging import as_one_kernel
 from diffphys.core.vectors import Tree
 
-MANY_WORLDS = 8
-"""With so many, the loop as one kernel would gain little, and take twice as long to compile."""
 FEW = 5
 """So few rounds are cheaper to take than to check."""
 
@@ -56,8 +52,7 @@ def settle(
             return kept, going & still, count + 1
 
         carry = first, jnp.ones(traced.out_avals[-1].shape, bool), 0
-        loop = partial(jax.lax.while_loop, lambda c: anywhere(c[1]) & (c[2] < rounds), turn)
-        return (as_one_kernel(loop) if len(carry[1]) < MANY_WORLDS else loop)(carry)[0]
+        return jax.lax.while_loop(lambda c: anywhere(c[1]) & (c[2] < rounds), turn, carry)[0]
 
     @quick.defjvp
     def _(given: Any, changes: Any) -> tuple[list[Array], list[Array]]:

@@ -105,9 +105,8 @@ def solve(
         return stirred((new[0] - old[0]) * contacts.weights.linear[:, None])
 
     first: Any = by_colour(start.impulse)
-    change, last = settle(
-        sweep, (start.change, _unstacked(first) if each else first), sweeps, restless
-    )
+    first = _unstacked(first) if each else first
+    change, last = settle(sweep, (start.change, first), sweeps, restless)
     impulse = concatenate(last) if each else Along(last.array.reshape(start.impulse.array.shape))
     return Solution(impulse, change)
 
