@@ -125,8 +125,7 @@ def fence_all(values: Any) -> Any:
 def _barrier(value: Any) -> Any:
     if jax.__version_info__ >= (0, 12):
         return jax.lax.optimization_barrier(value)
-    with set_xla_metadata(inlineable="false"):  # older compilers drop barriers before they fuse
-        return _identity(value)
+    return fence_all(value)  # older compilers drop barriers before they fuse
 
 
 _fence = _primitive("fence", lambda value: value, _barrier)

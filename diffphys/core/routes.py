@@ -1,7 +1,7 @@
 """Gathering and scattering by an index that is known while tracing, as one primitive.
 
-A scatter cannot be part of a larger kernel on the CPU, and is slow on a GPU. Here it is a sum of
-gathers, and so is its own derivative.
+A scatter cannot be part of a larger kernel on the CPU. Here it is a sum of gathers,
+and so is its own derivative.
 """
 
 import jax

@@ -12,7 +12,7 @@ ONE_KERNEL, FEW, MANY = 64, 256, 128
 ITEMS = 8192
 """The most particles, or slots of a broad phase, in all those worlds together."""
 WORKING = 400
-"""A step's gradient needs about this many times the memory of its state."""
+"""On an accelerator, a world is allowed this many times its state's memory. It is a guess."""
 LONG, HEAVY = 1024, 2**28
 """Beyond so many steps, or so many bytes in all their states, checkpoints are nested."""
 

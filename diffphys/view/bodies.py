@@ -22,11 +22,10 @@ def body_meshes(params: Params) -> dict[int, Mesh]:
         for e in topology.destructibles
         for row, own in zip(e.rows, e.interior, strict=True)
     }
+    points = {e.name: Frozen(params[f"{e.name}.points"], float) for e in topology.destructibles}
     for body, form in topology.touching.forms:
         if body in interior:
-            pieces[body] = [
-                _chunk(Frozen(params[f"{form.prefix}.points"], float), form, interior[body])
-            ]
+            pieces[body] = [_chunk(points[form.prefix], form, interior[body])]
         elif topology.counted[body] and (form.triangles or not form.points):
             pieces.setdefault(body, []).append(_in_body(params, form))
     return {body: _joined(*own) for body, own in pieces.items()}
