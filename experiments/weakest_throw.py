@@ -18,7 +18,7 @@ import diffphys as dp
 
 STEPS, SPEED = 8, 10.0
 WALL = dp.Destructible(
-    "wall", dp.Box((0.1, 1.6, 1.2)), chunks=16, plate=True, anchors=("-y", "+y", "-z", "+z")
+    "wall", dp.Box((0.1, 1.6, 1.2)), chunks=16, plate=True, pins=("-y", "+y", "-z", "+z")
 )
 STATE, PARAMS = dp.build(WALL, dp.Body("ball", dp.Sphere(0.1), mass=5.0))
 STRENGTH = dp.read(STATE, PARAMS, "wall.strength")

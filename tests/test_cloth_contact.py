@@ -159,7 +159,7 @@ def test_cape_keeps_within_its_painted_limits_on_a_figure_that_turns_and_stops()
 @pytest.mark.parametrize("thickness", [None, 0.01], ids=["bones", "slats"])
 def test_chain_carries_its_skin_and_its_slats_lie_on_a_floor(thickness):
     chain = dp.cloth_chain(
-        "tail", (0.1, 0.4), 4, position=(0, 0, 0.2), thickness=thickness, damping=1e-4
+        "tail", (0.1, 0.4), 4, position=(0, 0, 0.2), thickness=thickness, joint_damping=1e-4
     )
     path = dp.rollout(*dp.build(dp.Plane("floor"), chain), 720, every=10)
     seams = np.asarray(path["tail.positions"]).reshape(-1, 2, 5, 3).mean(1)

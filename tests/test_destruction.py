@@ -23,7 +23,7 @@ THRESHOLD = 1000 * 0.04 / FALLOFF / 10
 
 @cache
 def yard(dt=1 / 240):
-    wall = {"seed_points": GRID, "anchors": "-z", "damage_radius": 0.4, "debris": 4}
+    wall = {"seed_points": GRID, "pins": "-z", "damage_radius": 0.4, "debris": 4}
     return dp.build(
         dp.Plane("floor"),
         dp.Destructible("wall", dp.Box((0.1, 1.2, 1.2)), position=(0, 0, 0.6), **wall),

@@ -88,7 +88,7 @@ def test_bad_recording_is_named(file, text, message):
         ("t,z\ns,cm\n0,150\n0.5,125\n", {}),
         ("timestamp,pos_z\n1700000000.25,1.5\n1700000000.75,1.25\n", {}),
         ("t;z\n0;1,500\n0,500;1,250\n", {}),
-        ("frame,y (px)\n7,300\n22,250\n", {"rate": 30, "scale": 0.005, "up": "y"}),
+        ("frame,y (px)\n7,300\n22,250\n", {"fps": 30, "scale": 0.005, "up": "y"}),
         ("1.5 0\n1.25 0.5\n", {"headers": "z t"}),
     ],
 )
@@ -136,7 +136,7 @@ def test_wrong_units_and_axes_are_noticed(columns, message):
     [
         ("tracker/balltoss.txt", {"up": "y"}, 22, 30),
         ("tracker/dados.txt", {"up": "y"}, 138, 120),
-        ("blender/PENDULUM.csv", {"up": "y", "rate": 60, "scale": 1e-4}, 1580, 60),
+        ("blender/PENDULUM.csv", {"up": "y", "fps": 60, "scale": 1e-4}, 1580, 60),
         ("motive/test.csv", {"up": "y"}, 499, 120),
         ("vicon/markers.csv", {"track": "Daphnee:ASISr"}, 580, 100),
         ("tum/stamped_ba_estimate6.txt", {"headers": "t x y z qx qy qz qw"}, 100, 0.745),

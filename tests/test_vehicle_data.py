@@ -63,12 +63,12 @@ def test_any_number_of_wheels_share_the_weight(wheels):
 ERRORS = {
     "wheels must list the (x, y, z) of 1 to 32 wheels": {"wheels": []},
     "wheel_radius is 0.0, but must be above 0 (m)": {"wheel_radius": 0},
-    "engine_rpm is [3000.0, 1000.0], but must rise": {
-        "engine_rpm": (3000, 1000),
+    "torque_speeds is [3000.0, 1000.0], but must rise": {
+        "torque_speeds": (3000, 1000),
         "engine_torque": (1, 1),
     },
-    "a number for each of the 2 in engine_rpm": {
-        "engine_rpm": (800, 3000),
+    "a number for each of the 2 in torque_speeds": {
+        "torque_speeds": (800, 3000),
         "engine_torque": (1, 1, 1),
     },
     "gear_ratios is [1.0, 2.0], but must fall": {"gear_ratios": (1, 2)},
@@ -86,3 +86,8 @@ ERRORS = {
 def test_bad_vehicle_is_named(message):
     with pytest.raises(dp.DiffphysError, match='^vehicle "car": .*' + re.escape(message)):
         dp.build(car(**ERRORS[message]))
+
+
+def test_an_engine_that_was_given_rpm_is_noticed():
+    with pytest.warns(dp.DiffphysWarning, match="idles at 800 rad/s"):
+        car(torque_speeds=(800, 6500), engine_torque=(100, 140)).checked()

@@ -14,7 +14,7 @@ import diffphys as dp
 
 STEPS = 300
 SLALOM = 0.3 * np.sin(np.arange(STEPS) / 40) + 0.01
-SHIFT_RPM = (1500.0, 4000.0)
+SHIFT_SPEEDS = (157.0, 419.0)
 
 
 def scene():
@@ -23,11 +23,11 @@ def scene():
     grips = {"differential_preload": 20.0, "differential_lock": 0.1, "center_preload": 20.0}
     lags = {"steering_lag": 0.05, "throttle_lag": 0.05, "throttle_deadzone": 0.1}
     tires = {"lateral_friction": 0.9, "load_sensitivity": 0.1, "suspension_travel": 0.1}
-    motor = {"engine_rpm": (0, 1000, 9000), "engine_torque": [(-5, -5, -9), (90, 80, 50)]}
+    motor = {"torque_speeds": (0, 105, 940), "engine_torque": [(-5, -5, -9), (90, 80, 50)]}
     electric = car(powertrain="electric", tire_model="linear", steering_map=(-0.5, 0, 0.6), **motor)
     return dp.build(
         dp.Plane("ground", friction=0.9),
-        car(velocity=(9, 0, 0), shift_rpm=SHIFT_RPM, **like, **grips, **lags, **tires),
+        car(velocity=(9, 0, 0), shift_speeds=SHIFT_SPEEDS, **like, **grips, **lags, **tires),
         replace(electric, name="cart"),
         replace(car(powertrain="manual"), name="van"),
     )
@@ -38,7 +38,7 @@ NAMES = """gravity ground.friction car.mass car.inertia car.center_of_mass car.d
     car.bump_damping car.rebound_damping car.anti_roll_stiffness car.tire_friction
     car.lateral_friction car.load_sensitivity car.longitudinal_curve car.lateral_curve
     car.relaxation_length car.rolling_resistance car.steering_map car.steering_lag car.ackermann
-    car.brake_torque car.handbrake_torque car.engine_rpm car.engine_torque car.engine_braking
+    car.brake_torque car.handbrake_torque car.torque_speeds car.engine_torque car.engine_braking
     car.engine_inertia car.throttle_deadzone car.throttle_lag car.clutch_torque car.gear_ratios
     car.shift_time car.final_drive car.torque_split car.differential_preload car.differential_lock
     car.center_preload car.velocity car.wheel_speed cart.mass cart.slip_stiffness

@@ -166,7 +166,7 @@ def test_full_throttle_shifts_up_to_the_speed_that_power_and_drag_give():
 
 
 def test_motor_speeds_up_the_mass_and_all_that_spins():
-    motor = {"engine_rpm": (0, 9000), "engine_torque": (50, 50), "engine_inertia": 0.05}
+    motor = {"torque_speeds": (0, 940), "engine_torque": (50, 50), "engine_inertia": 0.05}
     scene = on_flat(powertrain="electric", drive="all", wheel_inertia=1.0, **motor)
     for throttle, gear in ((1.0, 1.0), (-1.0, 1.0), (1.0, -1.0)):
         _, read = drive(scene, 2, throttle=throttle, gear=gear)

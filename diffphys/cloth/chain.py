@@ -30,7 +30,7 @@ def cloth_chain(
     orientation: Any = UPRIGHT,
     mass_per_area: float = MASS_PER_AREA,
     thickness: float | None = None,
-    damping: float | None = None,
+    joint_damping: float | None = None,
     detail: Any = None,
 ) -> list[Part]:
     """A strip that folds along its y and never stretches, hinged to `holder` at its +y edge.
@@ -40,7 +40,7 @@ def cloth_chain(
 
     Args:
         thickness: makes the bodies slats that collide with other parts. Without it they are bones.
-        damping: of each hinge, in N m s.
+        joint_damping: of each hinge, in N m s.
     """
     with located(f'cloth_chain "{name}"'):
         links = Count(high=MOST_LINKS).check("links", links)
@@ -68,15 +68,15 @@ def cloth_chain(
     like: dict[str, Any] = {"mass": mass, "orientation": cloth.orientation}
     if thickness is None:
         like["inertia"] = mass / 12 * np.array([length**2, width**2, length**2 + width**2])
-    if damping is None:
-        damping = DAMPING * 2 * mass * np.sqrt(9.81 * length**3 / 6)
+    if joint_damping is None:
+        joint_damping = DAMPING * 2 * mass * np.sqrt(9.81 * length**3 / 6)
     shape = None if thickness is None else Box((width, length, thickness))
     axis = as_rotation(cloth.orientation).apply((1, 0, 0))
     middles, ends = (seams[:-1] + seams[1:]) / 2, enumerate(pairwise([holder, *bones]))
     return [
         *(Body(bone, shape, position=at, **like) for bone, at in zip(bones, middles, strict=True)),
         *(
-            Hinge(f"{name}_hinge{i}", *ab, anchor=seams[i], axis=axis, damping=damping)
+            Hinge(f"{name}_hinge{i}", *ab, anchor=seams[i], axis=axis, damping=joint_damping)
             for i, ab in ends
         ),
         *(Pair(*two, enabled=False) for two in combinations(bones if shape else (), 2)),

@@ -41,7 +41,7 @@ class Levels:
         return tuple(Count(2, MOST_CHUNKS).check(name, count) for count in given)
 
 
-class Anchors:
+class Pins:
     def check(self, name: str, value: Any) -> tuple[str | int, ...]:
         given = value if isinstance(value, list | tuple | np.ndarray) else [value]
         for entry in given:
@@ -72,7 +72,7 @@ class Destructible(Body):
     seed_points: Any = ruled(Fixed(POINTS), None)
     seed: int = ruled(Count(low=0), 0)
     uv: Any = ruled(Fixed(Numbers(shapes=((-1, 2),))), None)
-    anchors: Any = ruled(Anchors(), ())
+    pins: Any = ruled(Pins(), ())
     hardness: float = ruled(Numbers("N s/m^2", positive=True), 1000.0)
     hardening: float = ruled(Numbers(positive=True), 50.0)
     damage_radius: float | None = ruled(Numbers("m", positive=True), None)
@@ -98,8 +98,8 @@ class Destructible(Body):
         for field in ("inertia", "center_of_mass", "drag"):
             if getattr(self, field) is not None:
                 raise DiffphysError(f"{field} could not be shared among its chunks. Leave it out.")
-        if self.anchors and (np.any(self.velocity) or np.any(self.angular_velocity)):
-            raise DiffphysError("it is anchored, but has a velocity. Leave one of them out.")
+        if self.pins and (np.any(self.velocity) or np.any(self.angular_velocity)):
+            raise DiffphysError("it is pinned, but has a velocity. Leave one of them out.")
         if (count := np.prod(self._levels(), dtype=float)) > MOST_CHUNKS:
             raise DiffphysError(f"it would have {count:g} chunks, but can have {MOST_CHUNKS}.")
         vertices = getattr(self.shape, "vertices", ())

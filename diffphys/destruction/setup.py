@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     origins: Frozen
     """`(chunks, 3)`: their centres, in its frame."""
     volumes: Frozen
-    anchored: Frozen
+    pinned: Frozen
     core: int
     """The chunk that its own body stays with."""
     neighbours: Frozen
@@ -101,14 +101,14 @@ def broken_up(part: Destructible) -> list[Body]:
     chunks, turn = fracture.chunks, as_rotation(part.orientation)
     firsts = np.cumsum([0, *(len(chunk.vertices) for chunk in chunks)])[:-1]
     volumes, origins = map(np.array, zip(*map(_volume_and_center, chunks), strict=True))
-    anchored = _anchored(part, chunks)
+    pinned = _pinned(part, chunks)
     entry = Entry(
         part.name,
         -1,
         Frozen(origins, float),
         Frozen(volumes, float),
-        Frozen(anchored, bool),
-        int(np.lexsort((volumes, anchored))[-1]),
+        Frozen(pinned, bool),
+        int(np.lexsort((volumes, pinned))[-1]),
         Frozen(fracture.neighbours),
         Frozen(fracture.bond_areas, float),
         Frozen(fracture.bond_positions, float),
@@ -151,21 +151,21 @@ def _volume_and_center(chunk: Surface) -> tuple[float, np.ndarray]:
     return cones.sum(), cones @ centers / cones.sum()
 
 
-def _anchored(part: Destructible, chunks: list[Surface]) -> np.ndarray:
-    """A side anchors the chunks that reach it."""
+def _pinned(part: Destructible, chunks: list[Surface]) -> np.ndarray:
+    """A side pins the chunks that reach it."""
     reaches = np.array([np.r_[-chunk.vertices.min(0), chunk.vertices.max(0)] for chunk in chunks])
-    farthest, anchored = reaches.max(0), np.zeros(len(chunks), bool)
+    farthest, pinned = reaches.max(0), np.zeros(len(chunks), bool)
     slack = 1e-3 * np.tile(farthest[:3] + farthest[3:], 2)
-    for anchor in part.anchors:
-        if anchor in SIDES:
-            anchored |= (reaches > farthest - slack)[:, SIDES.index(anchor)]
-        elif 0 <= anchor < len(chunks):
-            anchored[anchor] = True
+    for pin in part.pins:
+        if pin in SIDES:
+            pinned |= (reaches > farthest - slack)[:, SIDES.index(pin)]
+        elif 0 <= pin < len(chunks):
+            pinned[pin] = True
         else:
             raise DiffphysError(
-                f"{part.label}: anchors has {anchor}, but its chunks are 0 to {len(chunks) - 1}."
+                f"{part.label}: pins has {pin}, but its chunks are 0 to {len(chunks) - 1}."
             )
-    return anchored
+    return pinned
 
 
 def _spacing(fracture: Fracture, volumes: np.ndarray, origins: np.ndarray) -> float:

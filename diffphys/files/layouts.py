@@ -16,7 +16,7 @@ class Layout(NamedTuple):
     headers: list[str]
     body: list[Row]
     kind: str = "a table"
-    rate: float | None = None
+    fps: float | None = None
     tracks: tuple[str, ...] = ()
     """The objects of a capture, whose headers are "object x" and so on."""
     rigid: tuple[str, ...] = ()
@@ -112,5 +112,5 @@ def _vicon(rows: list[Row]) -> Layout:
         name = "".join(names[i : i + 1]) or name
         headers.append(axis and f"{name} {axis.lower()} ({unit})")
     end = next((i for i, row in enumerate(rows) if i > 3 and not row.numbers), len(rows))
-    rate, tracks = float(rows[0].cells[0].replace(",", ".")), tuple(filter(None, names))
-    return Layout(headers, rows[4:end], "an export of Vicon", rate, tracks)
+    fps, tracks = float(rows[0].cells[0].replace(",", ".")), tuple(filter(None, names))
+    return Layout(headers, rows[4:end], "an export of Vicon", fps, tracks)

@@ -58,18 +58,18 @@ class Reading:
         self.used[header] = channel + (f" (times {size:g})" if size != 1 else "")
         return self.table.column(header) * size
 
-    def time(self, header: str | None, rate: float | None) -> np.ndarray:
+    def time(self, header: str | None, fps: float | None) -> np.ndarray:
         clocks = [header] if header else [h for h, bare in self.free.items() if bare in TIME]
         frames = [h for h, bare in self.free.items() if bare == FRAME]
-        if rate := rate or self.table.layout.rate:
-            counts = self.column(f"frames at {rate:g} Hz", frames[0]) if frames else None
+        if fps := fps or self.table.layout.fps:
+            counts = self.column(f"frames at {fps:g} Hz", frames[0]) if frames else None
             time = np.arange(len(self.table.lines)) if counts is None else counts - counts[0]
-            self.used |= {} if frames else {"the rows": f"frames at {rate:g} Hz"}
-            return self._rising(time, FRAME) / rate
+            self.used |= {} if frames else {"the rows": f"frames at {fps:g} Hz"}
+            return self._rising(time, FRAME) / fps
         if len(clocks) != 1:
             raise DiffphysError(
                 f'needs one column "t" or "time" in seconds, but has {quoted(self.table.headers)}. '
-                'Name it with columns={"time": header}, or give the frames a second as rate=.'
+                'Name it with columns={"time": header}, or give the frames a second as fps=.'
             )
         time = self._rising(self.column("time", clocks[0]), clocks[0])
         if time[0] > FINER_CLOCK:

@@ -29,7 +29,7 @@ def read_trajectory(
     controls: Headers | None = None,
     body_frame: Sequence[str] = (),
     headers: str | Sequence[str] | None = None,
-    rate: float | None = None,
+    fps: float | None = None,
     up: str | None = None,
     scale: float | None = None,
     track: str | None = None,
@@ -49,7 +49,7 @@ def read_trajectory(
         body_frame: vectors that the file has in their body's frame. They are turned into the
             world's by the orientation in the file.
         headers: names for all columns, in place of the file's own, as in "t x y z".
-        rate: frames a second, for a file with frame numbers or with no time.
+        fps: frames a second, for a file with frame numbers or with no time.
         up: the file's axis that points up, "z" or "y".
         scale: metres for each unit of the lengths that have no unit, or are in pixels.
         track: the object of a Motive or Vicon export that is `body`.
@@ -57,13 +57,13 @@ def read_trajectory(
     """
     label = source if isinstance(source, str | os.PathLike) else "arrays"
     with located(label):
-        _check_options(rate=rate, scale=scale, up=up, decimal=decimal, body=body, track=track)
+        _check_options(fps=fps, scale=scale, up=up, decimal=decimal, body=body, track=track)
         table = _table(source, headers, decimal)
         if isinstance(table, Trajectory):
             return table
         reading, body_frame = Reading(table, scale), _names(body_frame)
         named = _single_headers(table, columns, "columns")
-        time = reading.time(named.pop("time", None), rate)
+        time = reading.time(named.pop("time", None), fps)
         inputs = assemble(reading.column, _single_headers(table, controls, "controls"))
         channels = reading.channels(named, body, track)
         if not channels and not inputs and not reading.free:

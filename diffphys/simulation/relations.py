@@ -43,7 +43,7 @@ def check_names(parts: list[Any]) -> None:
             if isinstance(part, Joint) and (ends := {part.a, part.b} & breakable):
                 raise DiffphysError(
                     f'{part.label}: "{min(ends)}" can break, and so cannot take a joint. Use its '
-                    "anchors, or a Spring."
+                    "pins, or a Spring."
                 )
         elif isinstance(part, Pair):
             _check_ends(part, solid, "a plane, a cloth, or a body with a shape")

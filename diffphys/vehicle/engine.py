@@ -1,7 +1,5 @@
 """The torque of an engine or an electric motor, and what its clutch can carry."""
 
-import math
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,8 +8,6 @@ from diffphys.core import guarded
 from diffphys.core.kernels import fence
 from diffphys.vehicle.model import Car, interpolated
 
-RPM = math.pi / 30
-"""In rad/s."""
 LIMITER = 0.02
 """Full throttle fades to none over this fraction of the highest speed, beyond it."""
 BITE = 1.05, 2.5
@@ -20,7 +16,7 @@ BITE = 1.05, 2.5
 
 def engine_torque(car: Car, speed: Array, throttle: Array) -> Array:
     """A motor takes a throttle below 0 too, and turns either way."""
-    knots, table = car["engine_rpm"] * RPM, car["engine_torque"]
+    knots, table = car["torque_speeds"], car["engine_torque"]
     size, deadzone = speed * guarded.sign(speed), car["throttle_deadzone"]
     opening = guarded.clamp((throttle * guarded.sign(throttle) - deadzone) / (1 - deadzone), 0, 1)
     over = guarded.clamp((size / knots[-1:] - 1) / LIMITER, 0.0, 1.0)
@@ -37,7 +33,7 @@ def engine_torque(car: Car, speed: Array, throttle: Array) -> Array:
 
 
 def idle_speed(car: Car) -> Array:
-    return car["engine_rpm"][:1] * RPM * (car.entry.powertrain != "electric")
+    return car["torque_speeds"][:1] * (car.entry.powertrain != "electric")
 
 
 def clutch_capacity(car: Car, speed: Array) -> Array:

@@ -8,7 +8,6 @@ from jax import Array
 
 from diffphys.core import guarded
 from diffphys.core.kernels import total
-from diffphys.vehicle.engine import RPM
 from diffphys.vehicle.model import Car
 
 
@@ -40,7 +39,7 @@ def shifted(car: Car, box: Gearbox, lever: Array, rolling: Array, h: float) -> G
     top = len(car["gear_ratios"])
     wanted = jnp.round(lever).clip(-1, top)
     if car.entry.powertrain == "automatic":
-        gear, (low, high) = box.gear.clip(1), car["shift_rpm"][:, None] * RPM
+        gear, (low, high) = box.gear.clip(1), car["shift_speeds"][:, None]
         speed, lower = (rolling * ratio(car, own) for own in (gear, gear - 1))
         change = 1.0 * (speed > high) - ((speed < low) & (lower < 0.9 * high))
         wanted = jnp.where(wanted > 0, (gear + change * (box.shifting <= 0)).clip(1, top), wanted)
@@ -51,4 +50,4 @@ def shifted(car: Car, box: Gearbox, lever: Array, rolling: Array, h: float) -> G
 def suited(car: Car, rolling: Array) -> Array:
     """The lowest gear that an automatic gearbox would not leave at this spin."""
     speeds = rolling * car["final_drive"] * car["gear_ratios"][:-1]
-    return 1 + (speeds > car["shift_rpm"][1] * RPM).sum(0, keepdims=True).astype(rolling.dtype)
+    return 1 + (speeds > car["shift_speeds"][1]).sum(0, keepdims=True).astype(rolling.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diffphys.core.errors import DiffphysError
+from diffphys.core.errors import DiffphysError, warn
 from diffphys.core.records import Choice, Count, Numbers, ruled
 from diffphys.dynamics.parts import Body
 
@@ -13,6 +13,8 @@ MOST_WHEELS = 32
 SAME_AXLE = 1e-3
 """Wheels whose x differs by less are on one axle, in m."""
 TABLE = ((-1,),)
+FASTEST_IDLE = 400.0
+"""In rad/s. An engine that idles faster was probably given turns a minute."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Vehicle(Body):
     handbrake_torque: Any = ruled(Each("N m", low=0), None)
 
     powertrain: str = ruled(Choice(("automatic", "manual", "electric")), "automatic")
-    engine_rpm: Any = ruled(Numbers("1/min", TABLE, low=0), None)
+    torque_speeds: Any = ruled(Numbers("rad/s", TABLE, low=0), None)
     engine_torque: Any = ruled(Numbers("N m", ((-1,), (-1, -1))), None)
     engine_braking: float | None = ruled(Numbers("N m", low=0), None)
     engine_inertia: float | None = ruled(Numbers("kg m^2", positive=True), None)
@@ -102,7 +104,7 @@ class Vehicle(Body):
     gear_ratios: Any = ruled(Numbers("", TABLE, positive=True), None)
     reverse_ratio: float | None = ruled(Numbers(positive=True), None)
     shift_time: float | None = ruled(Numbers("s", positive=True), None)
-    shift_rpm: Any = ruled(Numbers("1/min", ((2,),), positive=True), None)
+    shift_speeds: Any = ruled(Numbers("rad/s", ((2,),), positive=True), None)
     final_drive: float | None = ruled(Numbers(positive=True), None)
 
     drive: str = ruled(Choice(("front", "rear", "all", "none")), "rear")
@@ -141,11 +143,11 @@ class Vehicle(Body):
 
     def unused(self) -> dict[str, str]:
         """The fields that its choices leave without use, each with the reason."""
-        gearbox = "clutch_torque gear_ratios reverse_ratio shift_time shift_rpm"
+        gearbox = "clutch_torque gear_ratios reverse_ratio shift_time shift_speeds"
         fields = {
             ("tire_model", "pacejka"): "slip_stiffness cornering_stiffness",
             ("tire_model", "linear"): "longitudinal_curve lateral_curve",
-            ("powertrain", "manual"): "shift_rpm",
+            ("powertrain", "manual"): "shift_speeds",
             ("powertrain", "electric"): gearbox,
         }
         fields |= {("drive", d): "torque_split center_preload" for d in ("front", "rear", "none")}
@@ -159,24 +161,26 @@ class Vehicle(Body):
         return reasons | ({"engine_braking": "engine_torque is a map"} if mapped else {})
 
     def _check_tables(self) -> None:
-        rpm, torque = self.engine_rpm, self.engine_torque
-        if (rpm is None) != (torque is None):
-            raise DiffphysError("engine_rpm and engine_torque go together. Give both.")
+        speeds, torque = self.torque_speeds, self.engine_torque
+        if (speeds is None) != (torque is None):
+            raise DiffphysError("torque_speeds and engine_torque go together. Give both.")
         for name, table, way, sign in (
-            ("engine_rpm", rpm, "rise", 1),
-            ("shift_rpm", self.shift_rpm, "rise", 1),
+            ("torque_speeds", speeds, "rise", 1),
+            ("shift_speeds", self.shift_speeds, "rise", 1),
             ("gear_ratios", self.gear_ratios, "fall", -1),
         ):
             if table is not None and not (len(table) and (sign * np.diff(table) > 0).all()):
                 raise DiffphysError(
                     f"{name} is {table.tolist()}, but must {way} from first to last."
                 )
-        if rpm is None:
+        if speeds is None:
             return
-        if min(torque.shape) < 2 or torque.shape[-1] != len(rpm) or torque.max() <= 0:
+        if min(torque.shape) < 2 or torque.shape[-1] != len(speeds) or torque.max() <= 0:
             raise DiffphysError(
-                f"engine_torque must have a number for each of the {len(rpm)} in engine_rpm, which "
-                "are at least two, or rows of those from closed to full throttle. Some are above 0."
+                f"engine_torque must have a number for each of the {len(speeds)} in torque_speeds, "
+                "which are two or more, or such rows from closed to full throttle. One is above 0."
             )
-        if self.powertrain != "electric" and rpm[0] == 0:
-            raise DiffphysError("engine_rpm starts at 0, but must start at the speed of idling.")
+        if self.powertrain != "electric" and speeds[0] == 0:
+            raise DiffphysError("torque_speeds starts at 0, but must start at the speed of idling.")
+        if speeds[0] > FASTEST_IDLE:
+            warn(f"it idles at {speeds[0]:g} rad/s. Multiply torque_speeds in rpm by pi / 30.")

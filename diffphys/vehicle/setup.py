@@ -10,6 +10,9 @@ from diffphys.vehicle.parts import Vehicle
 
 GRAVITY = 9.81
 """By which the defaults, and the load that a tyre is rated for, follow from the mass."""
+ENGINE_CURVE = [(800, 0.6), (2500, 0.95), (4500, 1), (6500, 0.8)]
+MOTOR_CURVE = [(0, 1), (4000, 1), (8000, 0.5), (12000, 0.33)]
+"""The default curves: turns a minute, and the share of the peak torque there."""
 
 
 @dataclass(frozen=True)
@@ -105,11 +108,8 @@ def _of_engine(part: Any) -> dict[str, Any]:
     electric = part.powertrain == "electric"
     ratio = part.final_drive * (1 if electric else part.gear_ratios[0])
     peak = 0.4 * part.mass * GRAVITY * part.wheel_radius.mean() / ratio
-    curve = [(0, 1), (4000, 1), (8000, 0.5), (12000, 0.33)]
-    rpm, share = np.transpose(
-        curve if electric else [(800, 0.6), (2500, 0.95), (4500, 1), (6500, 0.8)]
-    )
-    return {"engine_rpm": rpm, "engine_torque": peak * share}
+    rpm, share = np.transpose(MOTOR_CURVE if electric else ENGINE_CURVE)
+    return {"torque_speeds": rpm * np.pi / 30, "engine_torque": peak * share}
 
 
 def _of_gearbox(part: Any) -> dict[str, Any]:
@@ -120,5 +120,5 @@ def _of_gearbox(part: Any) -> dict[str, Any]:
         "clutch_torque": 1.5 * peak,
         "reverse_ratio": None if electric else part.gear_ratios[0],
         "shift_time": 0.3,
-        "shift_rpm": np.array([0.35, 0.92]) * part.engine_rpm[-1],
+        "shift_speeds": np.array([0.35, 0.92]) * part.torque_speeds[-1],
     }

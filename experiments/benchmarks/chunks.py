@@ -16,7 +16,7 @@ STEPS = 60
 
 def measure(chunks: int, debris: int | None) -> tuple[float, int, float]:
     """The seconds for each step, the bytes, and the share of the bonds that broke."""
-    wall = {"chunks": chunks, "debris": debris, "plate": True, "anchors": "-z", "hardness": 2000}
+    wall = {"chunks": chunks, "debris": debris, "plate": True, "pins": "-z", "hardness": 2000}
     state, params = dp.build(
         dp.Plane("floor"),
         dp.Destructible("wall", dp.Box((0.15, 2.4, 1.6)), position=(0, 0, 0.8), **wall),

@@ -88,5 +88,5 @@ def _held(model: Model, state: State) -> Array:
     held = jnp.zeros(model.bodies.mass.shape, bool)
     for entry in model.topology.destructibles:
         removed = state._tables[f"{entry.name}.removed"][0] > 0
-        held = held.at[entry.rows].set(removed | entry.anchored.array[:, None])
+        held = held.at[entry.rows].set(removed | entry.pinned.array[:, None])
     return held
