@@ -19,7 +19,8 @@ if __name__ == "__main__":
     if not firsts:
         sys.exit(__doc__)
     warnings.simplefilter("ignore", dp.DiffphysWarning)  # they are printed in the table
-    scene, errors = dp.build(dp.Body("ball", None, mass=1.0, drag=0.0), dt=1 / 60), []
+    scene = dp.build(dp.Body("ball", None, mass=1.0, drag=0.0), dt=1 / 60)
+    errors = []
     print(f"{'ball':20} {'drag / mass (1/m)':20} mean error (m): first, second, without drag")
     for path in firsts:
         name = path.stem.removesuffix("_1")

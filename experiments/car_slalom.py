@@ -37,11 +37,10 @@ def slalom() -> dp.Trajectory:
     state, params = dp.load(SCENE, substeps=16)
     steering = (0.2 * np.sin(2 * np.pi * np.arange(240) / 120)).repeat(4)
     controls = {"car.steering": steering, "car.throttle": np.full(960, 0.5)}
-    start, record = dp.reset(state, params, {"car.velocity[0]": 12.0}), [*NOISE, *controls]
-    path, random = (
-        dp.rollout(start, params, controls=controls, record=record, every=4),
-        np.random.default_rng(0),
-    )
+    start = dp.reset(state, params, {"car.velocity[0]": 12.0})
+    record = [*NOISE, *controls]
+    path = dp.rollout(start, params, controls=controls, record=record, every=4)
+    random = np.random.default_rng(0)
     later = np.arange(len(path))[:, None] > 0
     noisy = {
         n: path[n] + later * random.normal(0, size, path[n].shape) for n, size in NOISE.items()
@@ -50,7 +49,8 @@ def slalom() -> dp.Trajectory:
 
 
 def main(out: Path) -> bool:
-    (state, params), data = dp.load(SCENE), slalom()
+    state, params = dp.load(SCENE)
+    data = slalom()
     truth = {name: float(params[name]) for name in GUESSES}
     guess = params.replace({name: truth[name] * GUESSES[name] for name in truth})
     free = {name: (value / 3, 2 * value) for name, value in truth.items()}

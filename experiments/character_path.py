@@ -31,8 +31,10 @@ if __name__ == "__main__":
         misses = path["hero.position"][jnp.array([*GOALS]), :2] - jnp.array([*GOALS.values()])
         return (misses**2).sum() + 0.01 * (jnp.diff(knots, axis=0) ** 2).sum(), (misses, path)
 
-    knots, optimizer = jnp.full((8, 2), 0.1), optax.adam(optax.cosine_decay_schedule(0.3, 60), 0.7)
-    memory, gradient_of = optimizer.init(knots), jax.jit(jax.grad(loss, has_aux=True))
+    knots = jnp.full((8, 2), 0.1)
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.3, 60), 0.7)
+    memory = optimizer.init(knots)
+    gradient_of = jax.jit(jax.grad(loss, has_aux=True))
     for _ in range(60):
         gradient, (misses, path) = gradient_of(knots)
         change, memory = optimizer.update(gradient, memory)

@@ -61,7 +61,8 @@ def main(out: Path) -> None:
         (line,) = overlap.semilogx(SPEEDS, 1000 * own["overlap"].clip(0), label=contact)
         energy.plot(np.arange(2881) / 960, own["energy"])
         slope.plot(DROPS, own["slope"], ".", DROPS, own["trend"], color=line.get_color())
-        deepest, stray = 1000 * own["overlap"].max(), abs(own["slope"] - own["trend"]).max()
+        deepest = 1000 * own["overlap"].max()
+        stray = abs(own["slope"] - own["trend"]).max()
         print(
             f"{contact:18} deepest overlap {deepest:7.3f} mm, energy after one bounce "
             f"{own['energy'][576]:.3f}, slope off its trend by up to {stray:.3f}"

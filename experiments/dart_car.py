@@ -43,7 +43,8 @@ FREE = {
 def pieces(path: Path, params: dp.Params) -> list[dp.Trajectory]:
     run = dp.read_trajectory(path, body="car", controls=CONTROLS, body_frame=["car.velocity"])
     for field in ("throttle", "steering"):
-        lagged, keep = [0.0], np.exp(-np.diff(run.time) / float(params[f"car.{field}_lag"]))
+        lagged = [0.0]
+        keep = np.exp(-np.diff(run.time) / float(params[f"car.{field}_lag"]))
         for command, kept in zip(run[f"car.{field}"], keep, strict=False):
             lagged.append(command + (lagged[-1] - command) * kept)
         run.channels[f"car.lagged_{field}"] = np.array(lagged)

@@ -61,7 +61,8 @@ def errors(state: dp.State, params: dp.Params, pieces: list[dp.Trajectory]) -> n
 
 
 def main(folder: Path, seed: int) -> bool:
-    (state, params), pieces = pendulum(), read_pieces(folder)
+    state, params = pendulum()
+    pieces = read_pieces(folder)
     parts = {"training": pieces[:TRAINING_PIECES], "validation": pieces[TRAINING_PIECES:]}
     factors = np.random.default_rng(seed).choice([0.7, 1.3], len(AUTHORS))
     guess = dict(zip(AUTHORS, factors * list(AUTHORS.values()), strict=True))

@@ -52,7 +52,8 @@ def policy(weights: Weights, state: dp.State) -> dict[str, jax.Array]:
 def main() -> bool:
     state, params = hopper()
     crouch = {"hip.angle": -0.5, "knee.angle": 1.0, "lift.offset": -0.06}
-    state, random = dp.reset(state, params, crouch), np.random.default_rng(0)
+    state = dp.reset(state, params, crouch)
+    random = np.random.default_rng(0)
     vary = {"lift.offset": np.linspace(-0.06, 0.02, 8), "time": np.linspace(0, PERIOD, 8)}
     starts, _ = dp.batch(state, params, vary)
 
@@ -65,7 +66,8 @@ def main() -> bool:
         optax.clip_by_global_norm(1.0), optax.adam(optax.cosine_decay_schedule(0.02, ITERATIONS))
     )
     weights = {"first": random.normal(0, 0.5, (16, 8)), "second": random.normal(0, 0.05, (2, 16))}
-    memory, slope = optimiser.init(weights), jax.jit(jax.value_and_grad(loss))
+    memory = optimiser.init(weights)
+    slope = jax.jit(jax.value_and_grad(loss))
 
     def trial(weights: Weights) -> dp.Trajectory:
         return dp.rollout(state, params, 6 * RATE, policy=Partial(policy, weights))

@@ -63,7 +63,8 @@ def main(out: Path) -> None:
         2, 2, figsize=(10, 7), layout="constrained"
     )
     for name, order in ORDERS.items():
-        path, at = run(name), (np.arange(len(SLOWER)), (SLOWER / DT).astype(int))
+        path = run(name)
+        at = (np.arange(len(SLOWER)), (SLOWER / DT).astype(int))
         x, v = path["bob.position[0]"] / AMPLITUDE, path["bob.velocity[0]"] / AMPLITUDE
         turned = Rotation.from_quat(path["top.orientation"][at], scalar_first=True)
         errors = (

@@ -56,7 +56,8 @@ def fitted(rows: np.ndarray, width: float) -> tuple[dict[str, float], np.ndarray
 
 
 def main(folder: Path, out: Path) -> bool:
-    figure, errors = Figure(figsize=(11, 6), layout="constrained"), []
+    figure = Figure(figsize=(11, 6), layout="constrained")
+    errors = []
     for axes, (name, width) in zip(figure.subplots(2, 3).flat, WIDTHS.items(), strict=True):
         rows = np.genfromtxt(folder / f"cotton_{name}.csv", delimiter=",", names=True)
         law, force = fitted(rows, width)

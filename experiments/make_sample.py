@@ -16,7 +16,9 @@ def height(time: float) -> float:
         flight = (velocity + landing_speed) / GRAVITY
         if time < flight:
             return RADIUS + gap + velocity * time - GRAVITY * time**2 / 2
-        time, gap, velocity = time - flight, 0.0, RESTITUTION * landing_speed
+        time = time - flight
+        gap = 0.0
+        velocity = RESTITUTION * landing_speed
 
 
 if __name__ == "__main__":

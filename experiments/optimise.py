@@ -106,8 +106,10 @@ def adam(task: Task) -> Iterator[float]:
 
 
 def cross_entropy(task: Task) -> Iterator[float]:
-    random, losses = np.random.default_rng(0), jax.jit(task.losses)
-    mean, spread = task.start, np.full_like(task.start, task.spread)
+    random = np.random.default_rng(0)
+    losses = jax.jit(task.losses)
+    mean = task.start
+    spread = np.full_like(task.start, task.spread)
     while True:
         tried = random.normal(mean, spread, (POPULATION, len(mean)))
         found = np.nan_to_num(losses(tried), nan=np.inf)

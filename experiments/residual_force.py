@@ -50,15 +50,14 @@ if __name__ == "__main__":
         gravity=(0, 0, 0),
         dt=0.02,
     )
-    swings, unseen = [swing(start) for start in (0.6, -0.5, 0.3, -0.2)], swing(0.45)
+    swings = [swing(start) for start in (0.6, -0.5, 0.3, -0.2)]
+    unseen = swing(0.45)
     free = {"net.inner": (-4, 4), "net.outer": (-4, 4)}
     optimizer = optax.adam(optax.cosine_decay_schedule(0.05, 1000))
     result = dp.fit(*scene, swings, free, held_out=unseen, optimizer=optimizer, iterations=1000)
     linear = dp.predict(result.states[-1], scene[1], unseen)["bob.position[0]"]
-    before, after = (
-        abs(linear - unseen["bob.position[0]"]).mean(),
-        result.held_out_errors["bob.position"],
-    )
+    before = abs(linear - unseen["bob.position[0]"]).mean()
+    after = result.held_out_errors["bob.position"]
     print(
         f"mean error on a swing that was held out: from {1e3 * before:.0f} to {1e3 * after:.1f} mm"
     )

@@ -22,10 +22,13 @@ FRICTION, RATE = np.array([0.3, 0.15, 0.05]), 120
 def recorded() -> tuple[dp.Trajectory, dict[str, float]]:
     """And the true values."""
     model = mujoco.MjModel.from_xml_path(str(ARM))
-    model.opt.timestep, model.dof_frictionloss[:] = 1 / (40 * RATE), FRICTION
+    model.opt.timestep = 1 / (40 * RATE)
+    model.dof_frictionloss[:] = FRICTION
     model.dof_solimp[:, :2], model.dof_solref[:, 0] = 0.9999, 1e-3  # so that its friction is dry
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
-    data, time, angles = mujoco.MjData(model), np.arange(4 * RATE) / RATE, []
+    data = mujoco.MjData(model)
+    time = np.arange(4 * RATE) / RATE
+    angles = []
     data.qpos[:] = 2.5, 0.5, 0.0
     torques = np.sin(np.outer(time, (5, 7, 11))) * (4.0, 1.5, 0.25)
     for torque in torques:
@@ -42,7 +45,8 @@ def recorded() -> tuple[dp.Trajectory, dict[str, float]]:
 
 if __name__ == "__main__":
     dp.use_all_cores()
-    (data, truth), (state, params) = recorded(), dp.load(ARM)
+    data, truth = recorded()
+    state, params = dp.load(ARM)
     free = {name: (0.1, 5.0) if name.endswith("mass") else (0.0, 1.0) for name in truth}
     guess = params.replace({f"{link}.mass": 1.0 for link in LINKS})
     result = dp.fit(state, guess, data, free, window=0.5, starts=64)

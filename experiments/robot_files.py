@@ -17,7 +17,8 @@ import diffphys as dp
 
 
 def check(file: Path) -> bool:
-    parts, began = dp.Robot(file, skip_missing_meshes=True).parts(), time.perf_counter()
+    parts = dp.Robot(file, skip_missing_meshes=True).parts()
+    began = time.perf_counter()
     state, params = dp.build(parts)
     space = dp.JointSpace(params)
 

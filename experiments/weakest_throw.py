@@ -48,7 +48,9 @@ def throw(aim: jax.Array, speed: float, hardness: float) -> tuple[jax.Array, tup
 
 
 def main() -> bool:
-    optimiser, aim, tried = optax.adam(optax.cosine_decay_schedule(0.03, 60)), jnp.zeros(2), []
+    optimiser = optax.adam(optax.cosine_decay_schedule(0.03, 60))
+    aim = jnp.zeros(2)
+    tried = []
     memory = optimiser.init(aim)
     for _ in range(60):
         slope, (load, _) = throw(aim, SPEED, 1e9)

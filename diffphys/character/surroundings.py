@@ -34,7 +34,8 @@ def nearest_items(caster: Caster, probe: Collider, sweep: Array) -> Array:
 
     def distances(center: Array, axes: Array, low: Array, high: Array) -> Array:
         """To boxes in their own frames. `axes` has a direction in each row."""
-        seen, wide = ((middle - center)[:, None] * axes).sum(2), (abs(axes) * extent).sum(2)
+        seen = ((middle - center)[:, None] * axes).sum(2)
+        wide = (abs(axes) * extent).sum(2)
         outside = jnp.linalg.norm(
             jnp.maximum(jnp.maximum(low - seen, seen - high) - wide, 0), axis=1
         )
@@ -72,7 +73,8 @@ def survey(
     shapes: Array,
 ) -> Planes:
     """`probes` are the standing and the crouched shape about `origin`, where the step begins."""
-    shapes, moves = jnp.repeat(shapes, len(items)), Vec3(jnp.repeat(places, len(items), 0).T[None])
+    shapes = jnp.repeat(shapes, len(items))
+    moves = Vec3(jnp.repeat(places, len(items), 0).T[None])
     feels = shapes == FEELER
     probe: Collider = jax.tree.map(lambda a, b: jnp.where(shapes == CROUCHED, b, a), *probes)
     assert probe.core

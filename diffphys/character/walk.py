@@ -120,7 +120,8 @@ def walk(
         return ways._replace(place=ways.place + step, aloft=ways.place[:, 2], walls=walls), now
 
     def set_down(planes: Planes, ways: Ways, now: Stance) -> tuple[Ways, Stance]:
-        (free, support), most = jax.vmap(drop)(planes), ways.place[:, 2] - ways.goal[:, 2]
+        free, support = jax.vmap(drop)(planes)
+        most = ways.place[:, 2] - ways.goal[:, 2]
         place = ways.place - jnp.minimum(free, most)[:, None] * UP
         planes = planes._replace(point=planes.point + ways.place[:, None])
         return ways._replace(place=place, planes=planes, support=support, lands=free < most), now
@@ -169,7 +170,8 @@ def _unsettled(ways: Ways, flattest: Array) -> Array:
 def _chosen(
     gait: Gait, ways: Ways, now: Stance, move: Array, feet: Array, flattest: Array
 ) -> Stride:
-    heights, walks = _pick(ways.planes, ways.support).point[:, 2], now.grounded > 0
+    heights = _pick(ways.planes, ways.support).point[:, 2]
+    walks = now.grounded > 0
     low = heights[1] <= feet + now.foothold + gait.step_limit + CLOSE
     gained = ((ways.place[1] - ways.place[0]) * move).sum()
     steps = walks & ways.lands[1] & low & (gained > 0.02 * (move**2).sum() + 1e-10)

@@ -50,7 +50,8 @@ def fit_command(
     options = file.section("fit", FIT_KEYS)
     options.update(checkpoint=out / CHECKPOINT, progress=not quiet)
     with located(scene):
-        free, sensors = _free(options.pop("free", None)), _markers(options.pop("sensors", {}))
+        free = _free(options.pop("free", None))
+        sensors = _markers(options.pop("sensors", {}))
         targets = Space(state, params, free).targets
 
     tests = [path for pattern in held_out or () for path in _matching(pattern)]

@@ -36,7 +36,8 @@ class Air(NamedTuple):
         """
         a, b = fence(stencil.spans(position))
         first, second, third = stencil.take(flow)
-        across, flow = a.cross(b), fence((first + second + third) * (1 / 3))
+        across = a.cross(b)
+        flow = fence((first + second + third) * (1 / 3))
         grip = AIR_DENSITY / 4 * self.drag_coefficient * across.length() * flow.length()
         normal = across.unit()
         each = jnp.minimum(grip, self.mass / span) * flow.dot(normal)

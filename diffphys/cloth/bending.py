@@ -29,7 +29,8 @@ class BendSprings(Rows):
     rest: Array
 
     def pull(self, spans: list[Vec3], rates: list[Vec3]) -> list[Vec3]:
-        spring, rate = fence(weighted(self.weights, spans)), weighted(self.weights, rates)
+        spring = fence(weighted(self.weights, spans))
+        rate = weighted(self.weights, rates)
         stretch = spring - spring.unit() * self.rest
         force = fence(stretch * self.stiffness[0] + rate * self.damping[0])
         return [force * -weight for weight in self.weights]
@@ -90,7 +91,8 @@ class Dihedrals(Rows):
 def _fold(edge: Vec3, first: Vec3, second: Vec3) -> Fold:
     one, other = edge.cross(first), second.cross(edge)
     inverses = fence((guarded.inverse_sqrt(one.dot(one)), guarded.inverse_sqrt(other.dot(other))))
-    length, both = fence(edge.length()), inverses[0] * inverses[1]
+    length = fence(edge.length())
+    both = inverses[0] * inverses[1]
     cosine, sine = fence((one.dot(other) * both, one.dot(second) * length * both))
     return Fold((one, other), inverses, length, cosine, sine)
 

@@ -61,10 +61,8 @@ def cloth_chain(
     ).checked()
 
     width, length = cloth.size / (1, links)
-    mass, seams = (
-        mass_per_area * width * length,
-        start_points(cloth).reshape(2, -1, 3).mean(0)[::-1],
-    )
+    mass = mass_per_area * width * length
+    seams = start_points(cloth).reshape(2, -1, 3).mean(0)[::-1]
     like: dict[str, Any] = {"mass": mass, "orientation": cloth.orientation}
     if thickness is None:
         like["inertia"] = mass / 12 * np.array([length**2, width**2, length**2 + width**2])
@@ -72,7 +70,8 @@ def cloth_chain(
         joint_damping = DAMPING * 2 * mass * np.sqrt(9.81 * length**3 / 6)
     shape = None if thickness is None else Box((width, length, thickness))
     axis = as_rotation(cloth.orientation).apply((1, 0, 0))
-    middles, ends = (seams[:-1] + seams[1:]) / 2, enumerate(pairwise([holder, *bones]))
+    middles = (seams[:-1] + seams[1:]) / 2
+    ends = enumerate(pairwise([holder, *bones]))
     return [
         *(Body(bone, shape, position=at, **like) for bone, at in zip(bones, middles, strict=True)),
         *(

@@ -19,7 +19,8 @@ def embedding(points: np.ndarray, faces: np.ndarray, detail: int | Mesh) -> Embe
     from scipy.spatial import KDTree
 
     if isinstance(detail, Mesh):
-        fine, fine_faces = detail.vertices * detail.scale, detail.faces
+        fine = detail.vertices * detail.scale
+        fine_faces = detail.faces
     else:
         fine, fine_faces = points, faces
         for _ in range(detail):

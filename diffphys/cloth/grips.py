@@ -55,7 +55,8 @@ class Grips(NamedTuple):
         # A light body is not counted on to be pushed as before, or it would be pushed by turns.
         doubt = guarded.divide(yielding**2, yielding**2 + inverse_mass**2 / 16, used, 0.0)
         start, gain, expected = (x.at(arm) for x in (own.velocity, own.acceleration, own.expected))
-        ahead, mass = gain - expected * doubt, guarded.divide(1.0, both, used, 0.0)
+        ahead = gain - expected * doubt
+        mass = guarded.divide(1.0, both, used, 0.0)
         trusted = expected * (1 - doubt)
         return fence(Grips(rigid, body, arm, start, gain, ahead, mass, yielding, trusted))
 
@@ -68,7 +69,8 @@ class Grips(NamedTuple):
 
     def load(self, impulse: Vec3) -> Spatial:
         """On each body, of these impulses on the particles."""
-        each, count = Spatial(-impulse, impulse.cross(self.arm)), len(self.rigid.inverse_mass)
+        each = Spatial(-impulse, impulse.cross(self.arm))
+        count = len(self.rigid.inverse_mass)
         return Spatial(*(added_at(fence(own), self.body, count) for own in each))
 
     def pushed(self, now: Now, change: Vec3, impulse: Vec3) -> Now:
@@ -160,7 +162,8 @@ def obstacles(
     used = (gap < margin) & (inverse_mass > 0)
     grips = Grips.of(rigid, jnp.asarray(bodies)[shape], position, inverse_mass, used)
     gap, normal, friction = fence((gap * used, normal, friction))
-    share, pinches = facing(normal, used) if len(shapes) > 1 else None, None
+    share = facing(normal, used) if len(shapes) > 1 else None
+    pinches = None
     if moving and share is not None:
         masses = grips.yielding, inverse_mass
         pinches = Pinches.of(rigid, grips.body, normal, share, *masses, friction)
@@ -184,9 +187,11 @@ class Attachments:
         return Gripping(self.offset - drift, self.offset * 0.0)
 
     def apply(self, now: Now, memory: Gripping) -> tuple[Now, Gripping]:
-        h, (before, after) = self.h, self.grips.velocities(now, self.h)
+        h = self.h
+        before, after = self.grips.velocities(now, self.h)
         was, velocity = at((now.before, now.velocity), self.particles)
-        offset, size = memory.fault + (was - before) * h, self.offset.length()
+        offset = memory.fault + (was - before) * h
+        size = self.offset.length()
         closed = guarded.divide(REEL_IN * self.span, size, size > REEL_IN * self.span, 1.0)
         wanted = self.offset * (1 - closed * jnp.minimum((now.time + h) / self.span, 1.0))
         impulse = fence(((wanted - offset) * (1 / h) + after - velocity) * self.grips.mass)

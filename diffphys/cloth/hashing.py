@@ -37,7 +37,9 @@ def nearest_strangers(position: Vec3, normal: Vec3, rest: Vec3, reach: Array, ow
     ends = jnp.cumsum(jnp.zeros(2 * size + 3, jnp.int32).at[home + 1].add(1))
     middle = fence(bucket(x + COLUMNS[0].astype(np.int32), y + COLUMNS[1].astype(np.int32)))
     first, last = fence((ends[middle - 1], ends[middle + 2]))
-    mine, bits, none = fence([*position, *rest]), (count - 1).bit_length(), jnp.int32(1 << 30)
+    mine = fence([*position, *rest])
+    bits = (count - 1).bit_length()
+    none = jnp.int32(1 << 30)
     listed = fence(at(mine, order))
 
     def visit(number: Array, best: Array) -> Array:

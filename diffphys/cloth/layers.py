@@ -53,11 +53,13 @@ class Approaches(NamedTuple):
 
 def approaches(surfaces: Surfaces, pairs: Pairs, position: Vec3) -> Iterator[Approaches]:
     """Between the pairs that were found, and between the wings of each hinge."""
-    points, split = list(fence(at(position, pairs.corners)).array), 2 * len(surfaces.vertices)
+    points = list(fence(at(position, pairs.corners)).array)
+    split = 2 * len(surfaces.vertices)
     s, t, *_ = vertex_triangle(*(Vec3(own[:, :split]) for own in points))
     u, v, *_ = edge_edge(*(Vec3(own[:, split:]) for own in points))
     weights = jnp.c_[jnp.stack([s + t - 1, -s, -t]), jnp.stack([u, v - 1, -v])]
-    every, count = np.ones((1, surfaces.slots), bool), position.array.shape[-1]
+    every = np.ones((1, surfaces.slots), bool)
+    count = position.array.shape[-1]
     stencil = Stencil(pairs.corners[:, None], every, count, None)
     share = np.where(np.arange(surfaces.slots) < split, 1.0, EDGES)
     yield Approaches(stencil, fence(weights[:, None]), pairs.found[None], share)
@@ -95,7 +97,9 @@ class Layers:
         return now._replace(velocity=velocity), needed
 
     def _parted(self, now: Now) -> Vec3:
-        h, normal, (thickness, friction, repulsion) = self.h, self.normal, self.coat
+        h = self.h
+        normal = self.normal
+        thickness, friction, repulsion = self.coat
         travel = self.rows.across(now.shift - self.origin + now.velocity * h)
         opening = fence(travel.dot(normal))
         gap = self.gap + opening + guarded.at_least(-self.gap - PARTING * (now.time + h), 0.0)

@@ -30,7 +30,8 @@ def skin(binding: Binding, weights: Array, rigid: Rigid, span: float) -> Skin:
     points, normals = (
         bones.axes.apply(Vec3(jnp.asarray(own.array, weights.dtype))) for own in binding[1:]
     )
-    mean, points = bones.velocity.plus(bones.acceleration, span / 2), points + bones.origin
+    mean = bones.velocity.plus(bones.acceleration, span / 2)
+    points = points + bones.origin
     each = Skin(points, mean.at(points - bones.center), normals, mean.angular.cross(normals))
     blend = Skin(*(total(own * weights, 0) for own in each))
     return fence(blend._replace(normal=blend.normal.unit()))
@@ -56,7 +57,8 @@ class Limits:
         return self.offset * 0.0
 
     def apply(self, now: Now, memory: Vec3) -> tuple[Now, Vec3]:
-        time, travel = now.time + self.h, (now.shift + now.velocity * self.h).array[:, self.which]
+        time = now.time + self.h
+        travel = (now.shift + now.velocity * self.h).array[:, self.which]
         ahead = place = fence(self.offset + Vec3(travel) - self.velocity * time)
         if self.backstop:
             depth, normal, rate = self.backstop

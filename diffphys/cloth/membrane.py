@@ -86,7 +86,9 @@ def membrane(
 ) -> Membrane:
     """`stiffness` is of each kind in each row, in N/m."""
     spans = stencil.at_rest(rest)
-    a, b, across = spans[0], spans[1], spans[0].cross(spans[1])
+    a = spans[0]
+    b = spans[1]
+    across = spans[0].cross(spans[1])
     normal, twice_area = across.unit(), across.length()
     flat = warp.unit().without(normal)
     along = select(flat.dot(flat) > 1e-4, flat, a).unit()

@@ -80,7 +80,8 @@ def hinges(faces: np.ndarray) -> np.ndarray:
 
 def around(elements: np.ndarray, count: int) -> np.ndarray:
     """`(corners - 1, most, vertices)`: the others of each element at a vertex, some twice."""
-    order, counts = np.argsort(elements.ravel()), np.bincount(elements.ravel(), minlength=count)
+    order = np.argsort(elements.ravel())
+    counts = np.bincount(elements.ravel(), minlength=count)
     places = counts.cumsum() - counts + np.minimum(np.arange(counts.max())[:, None], counts - 1)
     turns = range(1, elements.shape[1])
     return np.stack([np.roll(elements, -turn, 1).ravel()[order[places.clip(0)]] for turn in turns])

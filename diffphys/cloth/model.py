@@ -43,14 +43,16 @@ def fabric(entry: Entry, values: Values, h: float, span: float) -> Fabric:
     """`h` is its own substep, and `span` that of the bodies."""
     rest, stencil = rest_shape(entry, values), entry.stencil
     if entry.solid:
-        mass, air = _masses(vertex_volumes(stencil, rest), values, "density"), None
+        mass = _masses(vertex_volumes(stencil, rest), values, "density")
+        air = None
     else:
         areas = corner_areas(stencil, rest)
         extents = stencil.on_vertices(areas)
         mass = _masses(extents, values, "mass_per_area")
         each = (stencil.at_corners(mass) / stencil.at_corners(extents) * areas).sum(0)
         wind, gust = (Vec3(values[f][:, None]) if f in values else None for f in ("wind", "gust"))
-        drag, shares = stencil.mean(values["drag_coefficient"]), areas / areas.sum(0) * stencil.real
+        drag = stencil.mean(values["drag_coefficient"])
+        shares = areas / areas.sum(0) * stencil.real
         assert wind
         air = Air(wind, gust, values.get("gust_period"), drag, each, shares)
     if entry.solver == "skin":

@@ -211,7 +211,8 @@ class Cloth(Deformable):
             raise DiffphysError('solver="skin" takes bones, and no limits, pins or attachments.')
         if self.bones and not limited and self.solver != "skin":
             raise DiffphysError('bones needs a max_distance or a backstop, or solver="skin".')
-        weights, shape = self.bone_weights, (self.count, len(self.bones or ()))
+        weights = self.bone_weights
+        shape = (self.count, len(self.bones or ()))
         if weights is not None and (weights.shape != shape or not weights.sum(1).all()):
             raise DiffphysError(
                 f"bone_weights must be {shape[0]} x {shape[1]} numbers: for each vertex, weights "

@@ -61,8 +61,10 @@ class Pinches(NamedTuple):
 
         It sticks to the rougher body if it can, and that body is then what the other rubs on.
         """
-        press, first = fence(self.mass * guarded.at_least(closing, 0.0)), self.friction[0]
-        rougher, slips = first > self.friction[1], fence(slips.without(self.axis))
+        press = fence(self.mass * guarded.at_least(closing, 0.0))
+        first = self.friction[0]
+        rougher = first > self.friction[1]
+        slips = fence(slips.without(self.axis))
         rough, smooth = (select(rougher, slips[i], slips[1 - i]) for i in (0, 1))
         most, least = self.friction.max(0) * press, self.friction.min(0) * press
         stop = rough * -self.own_mass

@@ -36,7 +36,8 @@ def self_contact(swarm: Swarm) -> Iterator[layers.Layers]:
 def rigid_contact(swarm: Swarm) -> Iterator[grips.Obstacles]:
     structure, around, rigid = swarm.structure, swarm.around, swarm.around.rigid
     position, residue, velocity, *_ = swarm.start
-    allowed, count = structure.touches.array[:, around.parts].T, len(rigid.inverse_mass)
+    allowed = structure.touches.array[:, around.parts].T
+    count = len(rigid.inverse_mass)
     if not allowed.any():
         return
     linear, angular = jax.lax.stop_gradient(rigid.velocity)

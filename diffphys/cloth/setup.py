@@ -70,7 +70,8 @@ def completed(part: Deformable, bodies: Bodies) -> Deformable:
 def entry(part: Deformable, bodies: Bodies) -> Entry:
     """Of a completed part."""
     points, cells = rest_points(part), _cells(part)
-    leaders, rows = meshes.leaders(points, cells), {name: row for row, name in enumerate(bodies)}
+    leaders = meshes.leaders(points, cells)
+    rows = {name: row for row, name in enumerate(bodies)}
     cloth = part if isinstance(part, Cloth) else Cloth(part.name)
     pins, tethers = leaders[part.pins], None
     if cloth.tether_slack is not None:
@@ -125,7 +126,8 @@ def _of_cloth(cloth: Cloth, bodies: Bodies) -> dict[str, Any]:
 
 def _damping(part: Any, points: np.ndarray) -> np.ndarray:
     cells = _cells(part)
-    spans, solid = points[cells[:, 1:]] - points[cells[:, :1]], cells.shape[1] == 4
+    spans = points[cells[:, 1:]] - points[cells[:, :1]]
+    solid = cells.shape[1] == 4
     extent = np.sqrt(np.abs(np.linalg.det(spans @ spans.mT))).sum() / (6 if solid else 2)
     if part.mass is None:
         mass = np.mean(getattr(part, part.density_field)) * extent / part.count
@@ -149,7 +151,8 @@ def _tethers(points: np.ndarray, faces: np.ndarray, pins: np.ndarray, flat: bool
 
 def _binding(cloth: Cloth, faces: np.ndarray, bodies: Bodies) -> Binding:
     """The normals point away from the bones."""
-    start, bones = start_points(cloth), [bodies[name] for name in cloth.bones]
+    start = start_points(cloth)
+    bones = [bodies[name] for name in cloth.bones]
     a, b, c = start[faces].swapaxes(0, 1)
     normals = np.zeros_like(start)
     np.add.at(normals, faces, np.cross(b - a, c - a)[:, None])

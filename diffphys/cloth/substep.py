@@ -30,7 +30,8 @@ def advance(swarm: Swarm) -> tuple[Particles, Spatial]:
     holds: list[Hold] = [*restraints.self_contact(swarm), *touching]
     holds += [*(tether for tether, _ in tethers), *restraints.painted_limits(swarm)]
     steady, wind = _weather(swarm)
-    halfway, kicked = start.residue + start.velocity * (swarm.span / 2), _kick(swarm, wind)
+    halfway = start.residue + start.velocity * (swarm.span / 2)
+    kicked = _kick(swarm, wind)
     steady = fence(steady + _elastic(swarm, halfway, start.velocity, slow=True))
 
     @recomputed

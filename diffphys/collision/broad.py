@@ -122,7 +122,8 @@ class BroadPhase:
         if len(set(self.scenery.owners.tolist())) > 1:
             lists.append(self._on_pieces(pieces, movers, teams))
         query, item, real = (jnp.concatenate([hits[i] for hits in lists]) for i in range(3))
-        a, lost = look_up(movers, query), jnp.any(jnp.array([hits.lost for hits in lists]))
+        a = look_up(movers, query)
+        lost = jnp.any(jnp.array([hits.lost for hits in lists]))
         kept = trees.compacted(
             Hits(a, item, real & self._allows(a, item, teams), lost), self.budget
         )
@@ -156,14 +157,17 @@ class BroadPhase:
         axes = turn.transposed() @ movers.axes
         queries = bounding_boxes(Collider(center, axes, movers.half, movers.radius + margins))
         roots = np.arange(len(queries)) // len(movers.radius)
-        tree, levels = self.scenery.terrain.tiling.tree, [level[..., 0] for level in boxes]
+        tree = self.scenery.terrain.tiling.tree
+        levels = [level[..., 0] for level in boxes]
         hits = trees.near(tree, levels, queries, roots, self.room)
         query, item = hits.query % len(movers.radius), self.scenery.first_triangle + hits.item
         return hits._replace(query=query, item=item)
 
     def _on_pieces(self, pieces: Collider, movers: np.ndarray, teams: Array | None) -> Hits:
-        boxes, tree = bounding_boxes(pieces), trees.grow([len(pieces.radius)])
-        order, room = trees.along_curve(boxes), self.room + trees.FAN * len(movers)
+        boxes = bounding_boxes(pieces)
+        tree = trees.grow([len(pieces.radius)])
+        order = trees.along_curve(boxes)
+        room = self.room + trees.FAN * len(movers)
         hits = trees.near(tree, tree.boxes(boxes[order]), boxes[movers], 0 * movers, room)
         hits = hits._replace(item=order[hits.item])
         allowed = self._allows(look_up(movers, hits.query), hits.item, teams)
@@ -181,7 +185,8 @@ def bounding_boxes(shapes: Collider) -> Array:
 
 def _least_gap(a: Collider, b: Collider) -> Array:
     """The gap along the shapes' own axes, or between their centres. The true one is no less."""
-    offset, turn = a.center - b.center, Mat3(jnp.abs((a.axes.transposed() @ b.axes).array))
+    offset = a.center - b.center
+    turn = Mat3(jnp.abs((a.axes.transposed() @ b.axes).array))
     gaps: list[Vec3] = [
         a.axes.apply_transposed(offset).map(jnp.abs) - a.half - turn.apply(b.half),
         b.axes.apply_transposed(offset).map(jnp.abs) - b.half - turn.apply_transposed(a.half),

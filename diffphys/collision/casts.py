@@ -132,5 +132,6 @@ def _moved(probe: Collider, direction: Vec3, distance: Array) -> Collider:
 
 
 def _found(item: Array, distance: Array, probe: Collider, contact: Contact, most: Array) -> Found:
-    point, hit = probe.center + contact.point - contact.normal * (contact.gap / 2), item >= 0
+    point = probe.center + contact.point - contact.normal * (contact.gap / 2)
+    hit = item >= 0
     return Found(item, jnp.where(hit, distance, most), point * hit, contact.normal * hit)

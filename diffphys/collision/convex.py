@@ -69,12 +69,16 @@ def convex_convex(
     a: Collider, b: Collider, wanted: Array | None = None, seams: Seams | None = None
 ) -> Contact:
     """The candidates are the nearest point, and those where edges or faces lie on each other."""
-    wanted, size = jnp.array(True) if wanted is None else wanted, smaller_size(a, b)
+    wanted = jnp.array(True) if wanted is None else wanted
+    size = smaller_size(a, b)
     met = meet(a, b, wanted, seams)
-    first, normal, (face_a, face_b) = met.contact, met.contact.normal, met.faces
+    first = met.contact
+    normal = met.contact.normal
+    face_a, face_b = met.faces
     patch, own = _patch(a, b, met, size)
     if seams:  # on level ground, a shape stands on its own corners alone, as on a plane
-        level, warns = seams.present & met.flush & ~met.on_a, first.gap > WATCHED * size
+        level = seams.present & met.flush & ~met.on_a
+        warns = first.gap > WATCHED * size
         first = first.only(warns | seams.buried | (~met.hidden & (met.pointed | ~level)))
         patch = patch.only(~level | own | seams.on_ridge(face_b.hull, patch.point, normal, size))
 

@@ -34,7 +34,8 @@ def core_table(given: Sequence[str | Polytope], half: Vec3 | None, corners: Vec3
 
     `half` is of all the shapes, and `corners` of the hulls alone.
     """
-    kinds, unit = [*given, "box", "triangle"], Vec3(jnp.ones((2, 3, 1)))
+    kinds = [*given, "box", "triangle"]
+    unit = Vec3(jnp.ones((2, 3, 1)))
     half = concatenate([half, unit]) if half else unit
     simple = {row: kind for row, kind in enumerate(kinds) if isinstance(kind, str)}
     most = max(8, corners.array.shape[1] if corners else 0)

@@ -39,15 +39,18 @@ class Face(NamedTuple):
 def facing(shape: Collider, hull: Hull, direction: Vec3) -> Face:
     """The face whose normal is nearest a direction. A cylinder's end is a polygon in its rim."""
     assert shape.core
-    core, local = shape.core, shape.axes.apply_transposed(direction)
+    core = shape.core
+    local = shape.axes.apply_transposed(direction)
     normals = Vec3(core.normals.array.swapaxes(0, 1))
     face = first_largest(normals.dot(local))
     vertices = jnp.moveaxis(jnp.asarray(core.faces.array)[core.first_face + face], -1, 0)
-    corners, normal = candidate(hull.vertices, vertices), shape.axes.apply(candidate(normals, face))
+    corners = candidate(hull.vertices, vertices)
+    normal = shape.axes.apply(candidate(normals, face))
     if core.disc is None:
         return fence(Face(corners, normal, hull))
 
-    side, angles = guarded.sign(local.z), np.linspace(0, 2 * np.pi, len(vertices), endpoint=False)
+    side = guarded.sign(local.z)
+    angles = np.linspace(0, 2 * np.pi, len(vertices), endpoint=False)
     x, y = (part(angles)[:, None, None] for part in (np.cos, np.sin))
     ring = (shape.axes.x * x + shape.axes.y * (y * side)) * core.disc
     cap = candidate(hull.vertices, hull.farthest(direction)) + ring, shape.axes.z * side
@@ -62,11 +65,13 @@ def overlap(
     They are the ends of its edges, cut to the polygon, and the points above the polygon's corners.
     Flags say which are real, and which are the outline's own corners.
     """
-    edges, inward = _edges(other), up.cross(_edges(reference)).unit()
+    edges = _edges(other)
+    inward = up.cross(_edges(reference)).unit()
     within = fence(_each_with_each(inward, other, reference) + TOLERANCE * size)
     ahead = jnp.roll(within, -1, axis=1)
     cut = guarded.divide(within, within - ahead, (within < 0) != (ahead < 0), 0.0)
-    enter, leave = jnp.where(within < 0, cut, 0.0).max(0), jnp.where(ahead < 0, cut, 1.0).min(0)
+    enter = jnp.where(within < 0, cut, 0.0).max(0)
+    leave = jnp.where(ahead < 0, cut, 1.0).min(0)
     crosses = (enter <= leave) & ~((within < 0) & (ahead < 0)).any(0)
     ends = [other + edges * jnp.where(crosses, end, 0.0) for end in (enter, leave)]
 
@@ -83,7 +88,8 @@ def shared_stretch(a: Vec3, b: Vec3, normal: Vec3, size: Array) -> tuple[Vec3, A
 
     Returns them on a, their distances from b, and whether there is such a stretch.
     """
-    (start, edge), (other, way) = _lowest_edge(a, normal), _lowest_edge(b, -normal)
+    start, edge = _lowest_edge(a, normal)
+    other, way = _lowest_edge(b, -normal)
     length, direction = edge.length(), edge.unit()
     along = (stack(other, other + way) - start).dot(direction)
     points = start + direction * guarded.clamp(along, 0.0, length)

@@ -71,7 +71,8 @@ def search(a: Hull, b: Hull, guesses: Vec3, clear: Array, size: Array, wanted: A
         is_leaf=_is_vector,
     )
     four = jnp.zeros((4, *clear.shape), size.dtype)
-    nowhere, vertex = Vec3.of(four, four, four), four.astype(int)
+    nowhere = Vec3.of(four, four, four)
+    vertex = four.astype(int)
     corners = Corner(nowhere, nowhere, vertex, vertex)
     start = Search(corners, four, first, first, four[0] - FAR, vertex[0], ~wanted)
     found = until_done(_turn, (a, b, clear, tolerance), start)
@@ -79,7 +80,8 @@ def search(a: Hull, b: Hull, guesses: Vec3, clear: Array, size: Array, wanted: A
 
 
 def _turn(given: tuple[Hull, Hull, Array, Array], old: Search) -> Search:
-    (a, b, clear, tolerance), old = given, fence(old)
+    a, b, clear, tolerance = given
+    old = fence(old)
     vertices = a.farthest(-old.direction), b.farthest(old.direction)
     ends = fence((a.support(-old.direction, vertices[0]), b.support(old.direction, vertices[1])))
     gap = (ends[0] - ends[1]).dot(old.direction)
@@ -147,7 +149,8 @@ def _nearest_on_simplex(corners: Vec3) -> tuple[Array, Vec3]:
     square = across.dot(across)
     real = square > guarded.at_least(1e-9 * u.dot(u) * v.dot(v), jnp.finfo(square.dtype).tiny)
     scaled = across * guarded.divide(1.0, square, real, 0.0)
-    on_u, on_v = v.cross(apex).dot(scaled), apex.cross(u).dot(scaled)
+    on_u = v.cross(apex).dot(scaled)
+    on_v = apex.cross(u).dot(scaled)
     over = real & (on_u >= 0) & (on_v >= 0) & (on_u + on_v <= 1)
 
     points = fence(concatenate([on_edges, scaled * across.dot(apex)]))

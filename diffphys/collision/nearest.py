@@ -103,18 +103,21 @@ def _ways_out(shape: Collider, offset: Vec3) -> Vec3:
     """Its axes towards a point at `offset`, and the normal of the face that this is most above."""
     assert shape.core
     axes = Vec3(jnp.moveaxis(shape.axes.array, -3, 0))
-    normals, heights = Vec3(shape.core.normals.array.swapaxes(0, 1)), shape.core.heights
+    normals = Vec3(shape.core.normals.array.swapaxes(0, 1))
+    heights = shape.core.heights
     above = normals.dot(shape.axes.apply_transposed(offset)) - heights.swapaxes(0, 1)
     face = shape.axes.apply(candidate(normals, first_largest(above)))
     return concatenate([axes * guarded.sign(axes.dot(offset)), face[None]])
 
 
 def _feature(hull: Hull, points: Vec3, vertices: Array, weights: Array, normal: Vec3) -> Feature:
-    corners, heaviest = candidate(hull.vertices, vertices), first_largest(weights)
+    corners = candidate(hull.vertices, vertices)
+    heaviest = first_largest(weights)
     own = jnp.take_along_axis(vertices, heaviest[None], axis=0)
     others = jnp.where(vertices == own, 0.0, weights)
     edge = candidate(corners, first_largest(others)) - candidate(corners, heaviest)
-    base, edge = total(corners * weights, 0), edge.unit() * (others.max(0) > 0)
+    base = total(corners * weights, 0)
+    edge = edge.unit() * (others.max(0) > 0)
     if hull.disc is None:
         return fence(Feature(hull, base, edge, None))
     axis = hull.axis
@@ -133,7 +136,8 @@ def _sharpened(a: Feature, b: Feature, normal: Vec3, clear: Array) -> Vec3:
         return select(holds, (edge, -edge.dot(normal)), (row, apart.dot(free)))
 
     edge = select(a.edge.dot(a.edge) > 0, a.edge, b.edge)
-    has_edge, crossed = edge.dot(edge) > 0, a.edge.cross(b.edge)
+    has_edge = edge.dot(edge) > 0
+    crossed = a.edge.cross(b.edge)
     first = select(has_edge, edge.without(normal).unit(), contact_axes(normal).y)
     first = jax.lax.stop_gradient(first)
     row_1, value_1 = condition(edge, has_edge, first)

@@ -65,7 +65,8 @@ def collide(groups: Sequence[Group], shapes: Collider, flats: Collider | None) -
 def _collide(group: Group, shapes: Collider, others: Collider | None, room: int) -> Contact:
     assert others
     if group.routine.collide not in (convex.convex_convex, planes.convex_plane):
-        shapes, others = shapes._replace(core=None), others._replace(core=None)
+        shapes = shapes._replace(core=None)
+        others = others._replace(core=None)
     gap, normal, point = group.routine.collide(gather(shapes, group.a), gather(others, group.b))
     points, worlds = group.routine.points, gap.shape[-1]
 

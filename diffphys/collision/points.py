@@ -102,13 +102,15 @@ def _terrain(scenery: Scenery, poses: Poses, number: int, points: Vec3, reach: A
 def _triangle(scenery: Scenery, poses: Poses, row: Array, points: Vec3) -> Distances:
     """Each point has its own triangle, or none if that is below 0."""
     assert scenery.terrain
-    (tiling, corners, _), index = scenery.terrain, row.clip(0)[..., None]
+    tiling, corners, _ = scenery.terrain
+    index = row.clip(0)[..., None]
     origin, turn = gather(poses, look_up(tiling.each(tiling.owners), index))
     a, b, c = (gather(corners, look_up(tiling.rows[:, i], index)) for i in range(3))
     point = turn.apply_transposed(points - origin) - a
     b, c = b - a, c - a
     nearest, up = on_triangle(b, c, point), b.cross(c).unit()
-    away, height = point - b * nearest.s - c * nearest.t, point.dot(up)
+    away = point - b * nearest.s - c * nearest.t
+    height = point.dot(up)
 
     solid = per_item(tiling.each(tiling.solid), index)
     sides = jnp.stack([b.cross(point).z, (c - b).cross(point - b).z, point.cross(c).z])

@@ -33,8 +33,10 @@ def sphere_box(a: Collider, b: Collider) -> Contact:
 
 
 def capsule_capsule(a: Collider, b: Collider) -> Contact:
-    offset, cosine = b.center - a.center, a.axes.z.dot(b.axes.z)
-    middle, reach = offset.dot(a.axes.z), jnp.abs(cosine) * b.half.z
+    offset = b.center - a.center
+    cosine = a.axes.z.dot(b.axes.z)
+    middle = offset.dot(a.axes.z)
+    reach = jnp.abs(cosine) * b.half.z
     nearest = nearest_on_segment(offset, a.axes.z, a.half.z, b.axes.z, b.half.z)
     return _along_capsule(_ball_segment, middle - reach, middle + reach, nearest, a, b)
 

@@ -52,7 +52,8 @@ class Terrain(NamedTuple):
 
 def terrain(tiling: Tiling, points: Vec3) -> Terrain:
     def boxes(points: Array) -> list[Array]:
-        corners, down = points[tiling.rows[:, :3]], np.outer(tiling.each(tiling.solid), (0, 0, 1))
+        corners = points[tiling.rows[:, :3]]
+        down = np.outer(tiling.each(tiling.solid), (0, 0, 1))
         return tiling.tree.boxes(box_around(jnp.where(down, -FAR, corners.min(1)), corners.max(1)))
 
     return Terrain(tiling, points, jax.vmap(boxes, -1, -1)(jax.lax.stop_gradient(points.array)))
@@ -109,7 +110,9 @@ class Scenery:
 
     def beside(self, poses: Poses, items: Array, other: Collider) -> tuple[Collider, Seams | None]:
         """Each world's own items as convex shapes. A plane is a box that is wide for `other`."""
-        number, found, seams = items.reshape(len(items), -1), None, None
+        number = items.reshape(len(items), -1)
+        found = None
+        seams = None
         if self.pieces:
             found = gather(self.placed(poses), items.clip(0, self.first_plane - 1))
         if self.planes:
@@ -126,7 +129,8 @@ class Scenery:
     def _slab(self, rows: Array, other: Collider) -> Collider:
         assert self.planes and self.cores
         plane = gather(self.planes, rows)
-        up, core = plane.axes.z, gather(self.cores, jnp.full_like(rows, BOX))
+        up = plane.axes.z
+        core = gather(self.cores, jnp.full_like(rows, BOX))
         over = jax.lax.stop_gradient(other.center)
         height = (over - plane.center).dot(up)
         half = jax.lax.stop_gradient(2 * (other.reach + jnp.abs(height)) + 1e-3)
@@ -144,7 +148,8 @@ class Scenery:
         six = Vec3(six.array.reshape(6, len(rows), 3, -1))
         center = (six[0] + six[1] + six[2]) * (1 / 3)
         corners, edges = six[:3] - center, stack(six[1], six[2], six[0]) - six[:3]
-        along, up = edges[0].unit(), edges[0].cross(edges[1]).unit()
+        along = edges[0].unit()
+        up = edges[0].cross(edges[1]).unit()
         axes = Mat3.of(along, up.cross(along), up)
 
         seen = turn.apply_transposed(other.center - origin) - center
@@ -152,13 +157,12 @@ class Scenery:
         buried = per_item(tiling.each(tiling.solid), rows) & over & (seen.dot(up) < 0)
         wings = turn.apply((six[3:] - six[:3]).without(edges.unit()).unit())
 
-        core, flat = (
-            gather(self.cores, jnp.full_like(rows, TRIANGLE)),
-            axes.apply_transposed(corners),
-        )
+        core = gather(self.cores, jnp.full_like(rows, TRIANGLE))
+        flat = axes.apply_transposed(corners)
         padded = gather(flat, np.arange(core.vertices.array.shape[1]).clip(0, 2))
         core = replace(core, vertices=Vec3(padded.array.swapaxes(0, 1)))
-        half, none = Vec3(jnp.abs(flat.array).max(0)), spread_to(0.0, over.shape)
+        half = Vec3(jnp.abs(flat.array).max(0))
+        none = spread_to(0.0, over.shape)
         shape = Collider(origin + turn.apply(center), turn @ axes, half, none, core)
         return shape, Seams(over, wings, buried)
 

@@ -34,7 +34,8 @@ class Seams(NamedTuple):
     def on_ridge(self, triangle: Hull, points: Vec3, up: Vec3, size: Array) -> Array:
         """Whether each of a stack of points lies over an edge at which the surface falls away."""
         corners = triangle.vertices[:3]
-        inward, rise = triangle.axis.cross(_edges(corners)), self.wings.dot(up)
+        inward = triangle.axis.cross(_edges(corners))
+        rise = self.wings.dot(up)
         ridge = (rise < -TOLERANCE) | ((rise < TOLERANCE) & (self.wings.dot(inward) > 0))
         over = jnp.abs((points[:, None] - corners).dot(inward)) < 2 * TOLERANCE * size
         return (ridge & over).any(1)

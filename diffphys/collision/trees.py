@@ -86,7 +86,8 @@ def compacted(hits: Hits, room: int) -> Hits:
 
 def along_curve(boxes: Array) -> Array:
     """The order of the boxes along Morton's curve. Large ones go last, so as to swell few nodes."""
-    centers, sizes = (boxes[:, :3] - boxes[:, 3:]) / 2, -(boxes[:, :3] + boxes[:, 3:]).min(1)
+    centers = (boxes[:, :3] - boxes[:, 3:]) / 2
+    sizes = -(boxes[:, :3] + boxes[:, 3:]).min(1)
     usual = jnp.median(sizes)
     cells = jnp.clip(512 + 2 * (centers - jnp.median(centers, 0)) / usual, 0, 1023).astype(int)
     for shift, mask in ((16, 0x030000FF), (8, 0x0300F00F), (4, 0x030C30C3), (2, 0x09249249)):

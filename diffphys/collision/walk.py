@@ -62,7 +62,8 @@ class Walk(NamedTuple):
         )
         low, high = self.boxes[nodes, :3].T - line.radius, line.radius - self.boxes[nodes, 3:].T
         ends = [(face - start) / jnp.where(way == 0, 1e-30, way) for face in (low, high)]
-        enter, leave = jnp.minimum(*ends).max(0), jnp.maximum(*ends).min(0)
+        enter = jnp.minimum(*ends).max(0)
+        leave = jnp.maximum(*ends).min(0)
         crosses = jnp.maximum(enter, 0.0) <= jnp.minimum(leave, line.length[0])
         return crosses & (low <= high).all(0)
 
@@ -88,7 +89,9 @@ def walk(scenery: Scenery, poses: Poses, owners: np.ndarray, wanted: np.ndarray)
 
 
 def _links(simple: int, levels: tuple[np.ndarray, ...], end: int) -> tuple[np.ndarray, np.ndarray]:
-    down, after, first = np.arange(end + 1), np.full(end + 1, end), simple
+    down = np.arange(end + 1)
+    after = np.full(end + 1, end)
+    first = simple
     tops = simple + (len(levels[0]) if levels else 0)
     after[: tops - 1] = np.arange(1, tops)
     for rows in levels:

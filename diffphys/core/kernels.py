@@ -86,14 +86,16 @@ def first_largest(values: Array) -> Array:
     best, *others = jnp.unstack(fence(jax.lax.stop_gradient(values)))
     place = jnp.zeros(best.shape, int)
     for number, value in enumerate(others, 1):
-        place, best = jnp.where(value > best, number, place), jnp.maximum(value, best)
+        place = jnp.where(value > best, number, place)
+        best = jnp.maximum(value, best)
     return fence(place)
 
 
 def _alike(*values: Any) -> list[Array]:
     """Arrays of one floating type and one rank. NumPy constants take the type of the others."""
     traced = [value for value in values if isinstance(value, Array)]
-    dtype, rank = jnp.result_type(*traced, float), max(map(jnp.ndim, values))
+    dtype = jnp.result_type(*traced, float)
+    rank = max(map(jnp.ndim, values))
     arrays = [jnp.asarray(value, dtype) for value in values]
     return [jnp.expand_dims(array, range(rank - array.ndim)) for array in arrays]
 
@@ -190,7 +192,8 @@ batching.primitive_batchers[_product] = _product_batched
 
 
 def _cross_terms(a: Array, b: Array) -> Array:
-    (ax, ay, az), (bx, by, bz) = jnp.split(a, 3, axis=-2), jnp.split(b, 3, axis=-2)
+    ax, ay, az = jnp.split(a, 3, axis=-2)
+    bx, by, bz = jnp.split(b, 3, axis=-2)
     return jnp.concatenate([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axis=-2)
 
 

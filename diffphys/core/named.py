@@ -203,7 +203,8 @@ class Named:
         table, index = self._find(name)
         stored = jnp.asarray(self._tables[table.key])
         new = as_floats(name, value, stored.dtype)
-        shape, leading = self._shape(name), stored.shape[: stored.ndim - len(table.shape)]
+        shape = self._shape(name)
+        leading = stored.shape[: stored.ndim - len(table.shape)]
         if new.shape not in (shape, leading + shape):
             batch = f", or {leading + shape} for this batch" if leading else ""
             raise DiffphysError(

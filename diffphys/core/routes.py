@@ -37,7 +37,8 @@ def is_narrow(ends: Frozen) -> bool:
 
 
 def _routed(rows: Array, ends: Frozen, count: int, axis: int) -> Array:
-    (sources, targets), rows = ends.array, jnp.moveaxis(rows, axis, 0)
+    sources, targets = ends.array
+    rows = jnp.moveaxis(rows, axis, 0)
     if np.bincount(targets).max(initial=0) > WIDEST:
         sums = jnp.zeros((count, *rows.shape[1:]), rows.dtype)
         return jnp.moveaxis(sums.at[targets].add(rows[sources], mode="promise_in_bounds"), 0, axis)

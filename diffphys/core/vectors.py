@@ -212,7 +212,9 @@ class Mat3:
         lzy = (yz - lzx * lyx) * uyy
         uzz = 1.0 / jnp.sqrt(zz - lzx**2 - lzy**2)
         uxy = -lyx * uxx * uyy
-        uxz, uyz, zero = -(lzx * uxx + lzy * uxy) * uzz, -lzy * uyy * uzz, jnp.zeros_like(xx)
+        uxz = -(lzx * uxx + lzy * uxy) * uzz
+        uyz = -lzy * uyy * uzz
+        zero = jnp.zeros_like(xx)
         return Mat3.of(Vec3.of(uxx, zero, zero), Vec3.of(uxy, uyy, zero), Vec3.of(uxz, uyz, uzz))
 
 

@@ -40,13 +40,17 @@ def finished(
     """
     import manifold3d
 
-    vertices, faces, uv = surface.vertices, surface.faces.copy(), surface.uv.copy()
+    vertices = surface.vertices
+    faces = surface.faces.copy()
+    uv = surface.uv.copy()
     normals, offsets = (np.array([crack[i] for crack, _ in cracks]) for i in (0, 1))
     nearest = np.abs(vertices[faces] @ normals.T - offsets).max(1).argmin(1)
     banks = {}
     for place in np.unique(nearest[surface.interior]).tolist():
-        (crack, behind), own = cracks[place], surface.interior & (nearest == place)
-        flat, order = vertices @ crack.axes.T, slice(None, None, 1 if behind else -1)
+        crack, behind = cracks[place]
+        own = surface.interior & (nearest == place)
+        flat = vertices @ crack.axes.T
+        order = slice(None, None, 1 if behind else -1)
         faces[own] = delaunay(flat, faces[own][:, order])[:, order]
         uv[own] = flat[faces[own]]
         banks[place] = Bank(chunk, behind, manifold3d.CrossSection(list(uv[own][:, order])))

@@ -41,7 +41,8 @@ class Cell(NamedTuple):
 
 def cut(solid: Solid, levels: tuple[int, ...], sowing: seeds.Sowing) -> Fracture:
     """The pattern and any seeds of the user's are for the first level. The others are uniform."""
-    field, least = seeds.first_field(solid, sowing), CRUMB * solid.volume()
+    field = seeds.first_field(solid, sowing)
+    least = CRUMB * solid.volume()
     first = sowing.points
     if first is None:
         first = seeds.PATTERNS[sowing.pattern](field, levels[0])
@@ -67,13 +68,16 @@ def _split(whole: Cell, points: np.ndarray, least: float) -> Iterator[Cell]:
     """A cell that falls apart, as in a concave solid, gives a chunk for each of its parts."""
     number, corners = 0, surface_of(whole.solid).vertices
     for own, seed in enumerate(points):
-        solid, cracks, left = whole.solid, dict(whole.cracks), corners
+        solid = whole.solid
+        cracks = dict(whole.cracks)
+        left = corners
         distances = np.linalg.norm(points - seed, axis=1)
         for other in np.argsort(distances)[1:].tolist():
             if distances[other] > 2 * np.linalg.norm(left - seed, axis=1).max(initial=0):
                 break
             away = (points[other] - seed) / distances[other]
-            offset, sign = away @ (points[other] + seed) / 2, 1 if own < other else -1
+            offset = away @ (points[other] + seed) / 2
+            sign = 1 if own < other else -1
             if (left @ away).max() > offset - 1e-9 * distances[other]:
                 solid = solid.trim_by_plane(tuple(-away), -offset)
                 left = np.array(solid.to_mesh64().vert_properties)[:, :3]

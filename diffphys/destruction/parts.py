@@ -87,7 +87,8 @@ class Destructible(Body):
             return cut(as_solid(part.shape, part.uv), part._levels(), sowing)
 
     def checked(self) -> Self:
-        part, file = super().checked(), getattr(self.shape, "file", None)
+        part = super().checked()
+        file = getattr(self.shape, "file", None)
         return replace(part, uv=read_uv(file)) if file and part.uv is None else part
 
     def _levels(self) -> tuple[int, ...]:

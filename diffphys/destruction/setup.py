@@ -98,7 +98,8 @@ class Chunk(Body):
 def broken_up(part: Destructible) -> list[Body]:
     """The destructible, with its cut as its shape, and then a body for each chunk."""
     fracture = part.fracture()
-    chunks, turn = fracture.chunks, as_rotation(part.orientation)
+    chunks = fracture.chunks
+    turn = as_rotation(part.orientation)
     firsts = np.cumsum([0, *(len(chunk.vertices) for chunk in chunks)])[:-1]
     volumes, origins = map(np.array, zip(*map(_volume_and_center, chunks), strict=True))
     pinned = _pinned(part, chunks)
@@ -154,7 +155,8 @@ def _volume_and_center(chunk: Surface) -> tuple[float, np.ndarray]:
 def _pinned(part: Destructible, chunks: list[Surface]) -> np.ndarray:
     """A side pins the chunks that reach it."""
     reaches = np.array([np.r_[-chunk.vertices.min(0), chunk.vertices.max(0)] for chunk in chunks])
-    farthest, pinned = reaches.max(0), np.zeros(len(chunks), bool)
+    farthest = reaches.max(0)
+    pinned = np.zeros(len(chunks), bool)
     slack = 1e-3 * np.tile(farthest[:3] + farthest[3:], 2)
     for pin in part.pins:
         if pin in SIDES:

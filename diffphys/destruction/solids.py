@@ -31,7 +31,8 @@ def as_solid(shape: Any, uv: np.ndarray | None) -> Solid:
     import manifold3d
 
     vertices, faces = _triangles(shape)
-    corners, shared = vertices[faces], triangles.first_in_place(vertices)[faces].ravel()
+    corners = vertices[faces]
+    shared = triangles.first_in_place(vertices)[faces].ravel()
     texture = _boxed(corners) if uv is None else uv[faces]
     numbers = np.concatenate([corners, texture, np.ones((len(faces), 3, 1))], axis=2)
     _, first, same = np.unique(shared, return_index=True, return_inverse=True)
@@ -95,7 +96,8 @@ def _faceted(shape: Any) -> np.ndarray:
 
     width, height = np.array([shape.radius]), np.array([getattr(shape, "length", 0.0) / 2])
     if not isinstance(shape, Cylinder):
-        rise, radius = np.linspace(0, np.pi / 2, RINGS + 1), shape.radius * widening(4 * RINGS)
+        rise = np.linspace(0, np.pi / 2, RINGS + 1)
+        radius = shape.radius * widening(4 * RINGS)
         width, height = radius * np.cos(rise), height + radius * np.sin(rise)
         width[0] = shape.radius if height[0] else radius
     angle = np.linspace(0, 2 * np.pi, AROUND, endpoint=False)[:, None]

@@ -108,7 +108,8 @@ def from_center(reach: Vec3, offset: Vec3 | None) -> Vec3:
 def acceleration(bodies: Bodies, motion: Motion, loads: list[Spatial], gravity: Vec3) -> Spatial:
     """What gravity, drag and loads do to the bodies. Gyroscopic motion is part of `drift`."""
     velocity = motion.velocity.linear
-    linear, angular = gravity * bodies.dynamic, velocity.map(jnp.zeros_like)
+    linear = gravity * bodies.dynamic
+    angular = velocity.map(jnp.zeros_like)
     if bodies.drag is not None:
         linear -= velocity * (bodies.drag * bodies.inverse_mass * velocity.length())
     if loads:

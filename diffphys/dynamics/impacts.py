@@ -153,7 +153,8 @@ class Impacts:
 
         due = reduce(jnp.logical_or, (jnp.any(self._arrivals(g) < self.h) for g in gaps.values()))
         after, elapsed, outcomes = jax.lax.cond(anywhere(wanted & due), resolve, carry_on)
-        left, resumed = wanted * (1 - elapsed / self.h), list(touches)
+        left = wanted * (1 - elapsed / self.h)
+        resumed = list(touches)
         for i, system in systems.items():
             resumed[i] = system.resume(motion, after, touches[i], outcomes[i], left)
         return after, resumed, left
@@ -218,7 +219,8 @@ class Impacts:
 
     def _unsettled(self, motion: Motion, old: Array, new: Array) -> Array:
         """For each world, whether a fast body's place of impact is still changing."""
-        speed, thickness = fastest_speed(self.bodies, motion), self.bodies.thickness
+        speed = fastest_speed(self.bodies, motion)
+        thickness = self.bodies.thickness
         moving = (old < self.h) & (jnp.abs(new - old) * speed > 0.01 * thickness)
         return (moving & (speed * self.h > thickness / 2)).any(0)
 
@@ -241,7 +243,8 @@ class Impacts:
         """
         active = {}
         for i, (gap, closing, loaded, _) in met.gaps.items():
-            soon, widest = TOGETHER * self.h * closing, systems[i].nearness(touches[i])
+            soon = TOGETHER * self.h * closing
+            widest = systems[i].nearness(touches[i])
             soon = soon if widest is None else jnp.minimum(soon, widest)
             struck = self._shared_time(systems[i].sides(touches[i]), met.time) < self.h
             active[i] = struck & (loaded | (gap < jnp.maximum(soon, self.h * self.threshold)))

@@ -55,10 +55,8 @@ def explicit(
     @recomputed
     def stage(carry: tuple[Rate, Rate, Any], numbers: Array) -> tuple[Any, None]:
         (before, mean, _), (reach, weight) = fence((carry, numbers))
-        motion, turn = (
-            _advanced(bodies, start, before, reach * h),
-            before.velocity.angular * (reach * h),
-        )
+        motion = _advanced(bodies, start, before, reach * h)
+        turn = before.velocity.angular * (reach * h)
         (velocity, acceleration), remembered = _rate(bodies, motion, forces, reach)
         bent = turn.cross(velocity.angular)
         spin = velocity.angular + bent * 0.5 + turn.cross(bent) * (1 / 12)

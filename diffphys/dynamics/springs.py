@@ -35,7 +35,8 @@ class Stretch(NamedTuple):
 def stretch(springs: Springs, bodies: Bodies, motion: Motion) -> Stretch:
     # The world's orientation is all zeros, which `rotate` treats as no turn at all.
     everyone = with_world((motion, motion.offset(bodies)))
-    (a, offset_a), (b, offset_b) = gather(everyone, springs.a), gather(everyone, springs.b)
+    a, offset_a = gather(everyone, springs.a)
+    b, offset_b = gather(everyone, springs.b)
     reach_a = a.orientation.rotate(springs.anchor_a)
     reach_b = b.orientation.rotate(springs.anchor_b)
     arm_a, arm_b = from_center(reach_a, offset_a), from_center(reach_b, offset_b)

@@ -116,7 +116,8 @@ def run_pass(
 
     needed = reduce(jnp.logical_or, (one.needed for one in present))
     velocity, memories = jax.lax.cond(anywhere(needed), solve, skip)
-    each, pairs = iter(memories), zip(passes, touches, strict=True)
+    each = iter(memories)
+    pairs = zip(passes, touches, strict=True)
     touches = [touch._replace(memory=next(each)) if one else touch for one, touch in pairs]
     return motion._replace(velocity=velocity), touches
 

@@ -32,7 +32,8 @@ def write_archive(
         for group, arrays in groups.items()
         for number, array in enumerate(arrays.values())
     }
-    content, index = io.BytesIO(), {"format": FORMAT, "kind": kind, "names": names} | facts
+    content = io.BytesIO()
+    index = {"format": FORMAT, "kind": kind, "names": names} | facts
     np.savez_compressed(content, index=json.dumps(index), **members)
     write_file(path, content.getvalue())
 

@@ -32,7 +32,8 @@ def read_bvh(path: PathLike, *, scale: float | None = None, up: str = "y") -> An
             raise DiffphysError("is cut off, or its braces do not match.") from None
 
         root = np.tile(offsets[0], (len(time), 1))
-        turns, slides = [rotation_type().identity(len(time)) for _ in names], False
+        turns = [rotation_type().identity(len(time)) for _ in names]
+        slides = False
         for (bone, channel), column in zip(channels, table.T, strict=True):
             axis = "xyz".index(channel[0])
             if channel.endswith("rotation"):
@@ -56,7 +57,10 @@ def read_bvh(path: PathLike, *, scale: float | None = None, up: str = "y") -> An
 def _hierarchy(
     words: Iterator[str],
 ) -> tuple[list[str], list[str | None], list[np.ndarray], list[tuple[int, str]]]:
-    names, parents, offsets, channels = list[str](), list[str | None](), list[np.ndarray](), []
+    names = list[str]()
+    parents = list[str | None]()
+    offsets = list[np.ndarray]()
+    channels = []
     _expect(words, "HIERARCHY")
     inside: list[str | None] = [None]
     while (word := next(words).upper()) != "MOTION":

@@ -33,7 +33,8 @@ def write_chunks(path: PathLike, part: Destructible) -> None:
         scene.graph.update(node)
         for side, own in (("outer", ~chunk.interior), ("interior", chunk.interior)):
             if own.any():
-                corners, name = chunk.vertices[chunk.faces[own]].reshape(-1, 3), f"{node}_{side}"
+                corners = chunk.vertices[chunk.faces[own]].reshape(-1, 3)
+                name = f"{node}_{side}"
                 texture = visual.TextureVisuals(chunk.uv[own].reshape(-1, 2), materials[side])
                 faces = np.arange(len(corners)).reshape(-1, 3)
                 mesh = trimesh.Trimesh(corners, faces, visual=texture, process=False)

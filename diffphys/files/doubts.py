@@ -77,7 +77,9 @@ def contradiction(
         known = np.isfinite(way + rate)
         if known.sum() < 10:
             continue
-        way, rate, stride = way[known], rate[known], max(1, min(known.sum() // 10, 10))
+        way = way[known]
+        rate = rate[known]
+        stride = max(1, min(known.sum() // 10, 10))
         summed = np.cumsum(np.append(0, np.diff(time[known]) * (rate[1:] + rate[:-1]) / 2))
         measured, claimed = np.diff(way[::stride]), np.diff(summed[::stride])
         mismatch += np.maximum(np.abs(measured - claimed) - 4 * noise_level(way) - 1e-4, 0).sum()

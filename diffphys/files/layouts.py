@@ -84,7 +84,9 @@ def _motive(rows: list[Row]) -> Layout:
     labelled = {row.cells[1]: row.cells for row in rows[1:place] if len(row.cells) > 1}
     if not {"Type", "Name"} <= labelled.keys() or "Length Units" not in facts:
         raise DiffphysError("looks like an export of Motive, but its header lines are not whole.")
-    headers, tracks, rigid = rows[place].cells[:2], dict[str, None](), dict[str, None]()
+    headers = rows[place].cells[:2]
+    tracks = dict[str, None]()
+    rigid = dict[str, None]()
     columns = labelled["Type"], labelled["Name"], rows[place - 1].cells, rows[place].cells
     for kind, name, measure, axis in list(zip(*columns, strict=False))[2:]:
         name += " model" if kind.endswith(" Marker") else ""
@@ -112,5 +114,6 @@ def _vicon(rows: list[Row]) -> Layout:
         name = "".join(names[i : i + 1]) or name
         headers.append(axis and f"{name} {axis.lower()} ({unit})")
     end = next((i for i, row in enumerate(rows) if i > 3 and not row.numbers), len(rows))
-    fps, tracks = float(rows[0].cells[0].replace(",", ".")), tuple(filter(None, names))
+    fps = float(rows[0].cells[0].replace(",", "."))
+    tracks = tuple(filter(None, names))
     return Layout(headers, rows[4:end], "an export of Vicon", fps, tracks)

@@ -35,7 +35,8 @@ def unit_quaternions(name: str, rows: np.ndarray, lines: Sequence[int]) -> np.nd
 def rotated(quaternions: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """A component is unknown only where an unknown one turns into it."""
     known = np.isfinite(quaternions).all(1)
-    result, turns = np.full_like(vectors, np.nan), as_rotation(quaternions[known]).as_matrix()
+    result = np.full_like(vectors, np.nan)
+    turns = as_rotation(quaternions[known]).as_matrix()
     result[known] = np.where(turns == 0, 0.0, turns * vectors[known][:, None]).sum(2)
     return result
 

@@ -47,7 +47,8 @@ class Reading:
 
     def column(self, channel: str, name: str) -> np.ndarray:
         header = self.table.find(name)
-        unit, of_length = split_unit(header)[1], split_name(channel)[0].endswith(OF_LENGTH)
+        unit = split_unit(header)[1]
+        of_length = split_name(channel)[0].endswith(OF_LENGTH)
         of_length &= not channel.endswith("angular_velocity")
         size = factor(unit) if unit else 1.0
         if self.scale and of_length and unit in ("", *PIXELS):
@@ -88,7 +89,8 @@ class Reading:
         """Those that were `named`, those that name themselves, and a body's usual ones."""
         claimed = {self.table.find(header) for header in named.values()}
         self.used |= dict.fromkeys(claimed, "")
-        found, usual = self._own_headers(), self._usual(track) if body else {}
+        found = self._own_headers()
+        usual = self._usual(track) if body else {}
         for quantity, letters in USUAL_HEADERS.items():
             for i, letter in enumerate(letters):
                 if header := usual.get(letter):
@@ -140,7 +142,8 @@ class Reading:
                 f"has {len(layout.tracks)} objects. Name the body's with track=. "
                 f"{suggestion(track or '', layout.tracks)}"
             )
-        prefix, found = split_unit(f"{track} x")[0][:-1] if track else "", dict[str, str]()
+        prefix = split_unit(f"{track} x")[0][:-1] if track else ""
+        found = dict[str, str]()
         for header, bare in self.free.items():
             name = ALIASES.get(bare.removeprefix(prefix), bare.removeprefix(prefix))
             known = any(name in names for names in USUAL_HEADERS.values())

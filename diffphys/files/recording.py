@@ -61,7 +61,8 @@ def read_trajectory(
         table = _table(source, headers, decimal)
         if isinstance(table, Trajectory):
             return table
-        reading, body_frame = Reading(table, scale), _names(body_frame)
+        reading = Reading(table, scale)
+        body_frame = _names(body_frame)
         named = _single_headers(table, columns, "columns")
         time = reading.time(named.pop("time", None), fps)
         inputs = assemble(reading.column, _single_headers(table, controls, "controls"))

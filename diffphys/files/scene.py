@@ -154,7 +154,8 @@ def _with_values(state: State, params: Params, values: Any) -> tuple[State, Para
     with located("[values]"):
         if not isinstance(values, dict) or any(isinstance(v, dict) for v in values.values()):
             raise DiffphysError('needs lines like "elbow.angle" = 0.5, with the name in quotes.')
-        starts, rules = {n: v for n, v in values.items() if n in state}, dict(params._static.rules)
+        starts = {n: v for n, v in values.items() if n in state}
+        rules = dict(params._static.rules)
         for name in values.keys() - starts.keys():
             params = params.replace({name: values[name]})
             whole = split_name(name)[0]

@@ -95,7 +95,8 @@ def _has_every_vertex(headers: Iterable[str]) -> bool:
 def _as_csv(trajectory: Trajectory) -> str:
     if taken := {"t", VERSION, ROWS_LEFT, WORLD} & trajectory.channels.keys():
         raise DiffphysError(f'A CSV file keeps the name "{min(taken)}" for itself. Rename it.')
-    shape, columns = trajectory.time.shape, {"t": trajectory.time.ravel()}
+    shape = trajectory.time.shape
+    columns = {"t": trajectory.time.ravel()}
     for arrays, ending in ((trajectory.channels, ""), (trajectory.controls, CONTROL)):
         for name, rows in arrays.items():
             missing = [(0, 0)] * rows.ndim

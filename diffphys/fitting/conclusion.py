@@ -40,7 +40,8 @@ def conclude(
     finished: bool,
 ) -> FitResult:
     """`descent` is that stage's memory, and `smoothed` the covariance from smoothing, if any."""
-    space, (state, params) = objective.space, objective.scene
+    space = objective.space
+    state, params = objective.scene
     found = objective.compare_all(np.arange(len(best.shifts)), best.point, best.shifts)
     fitted = jax.tree.map(lambda leaf: leaf[objective.fitted], found)
     trust = assess(objective, best, fitted, descent.get("nudges"), smoothed)
@@ -122,7 +123,8 @@ def _warnings(
 def _states(
     objective: Objective, params: Params, best: Candidate, shared: dict[str, Any]
 ) -> list[State]:
-    starts, recordings = objective.starts, [piece.recording for piece in objective.pieces]
+    starts = objective.starts
+    recordings = [piece.recording for piece in objective.pieces]
     moves = starts.by_name(np.arange(len(recordings)), best.shifts)
     rows = jax.device_get(shifted(starts.values, moves))
     firsts = np.unique(recordings, return_index=True)[1]
@@ -134,9 +136,11 @@ def _mean_errors(objective: Objective, found: Comparison, pieces: np.ndarray) ->
     """The mean distance of each channel from its observations, in its own unit."""
     means = {}
     for name, rows in objective.observations.rows.items() if len(pieces) else ():
-        errors, known = found.errors[name][pieces], seen(rows[pieces])
+        errors = found.errors[name][pieces]
+        known = seen(rows[pieces])
         if is_of_vertices(name):
-            errors, known = errors.reshape(rows[pieces].shape), np.isfinite(rows[pieces]).any(-1)
+            errors = errors.reshape(rows[pieces].shape)
+            known = np.isfinite(rows[pieces]).any(-1)
         if known.any():
             distance = np.linalg.norm(errors[known], axis=-1).mean()
             means[name] = float(distance * objective.observations.scales[name])

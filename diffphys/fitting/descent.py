@@ -32,13 +32,15 @@ def descend(
     if optimizer is None:
         rate = optax.cosine_decay_schedule(LEARNING_RATE, iterations + 1)
         optimizer = optax.adam(rate, 0.8, 0.95)
-    optimizer, pieces = optax.with_extra_args_support(optimizer), objective.fitted
+    optimizer = optax.with_extra_args_support(optimizer)
+    pieces = objective.fitted
     low = -valley.point / valley.width, objective.starts.low[pieces]
     high = (1 - valley.point) / valley.width, objective.starts.high[pieces]
 
     def loss(moves: Moves) -> tuple[Array, Array]:
         """With the priors, and without."""
-        shared, shifts = guarded.clamp(moves[0], low[0], high[0]), moves[1]
+        shared = guarded.clamp(moves[0], low[0], high[0])
+        shifts = moves[1]
         each, tamed = _tamed((jnp.tile(shared, (len(pieces), 1)), shifts))
         plain = objective.compare(pieces, valley.point + valley.width * each, tamed).losses.sum()
         of_values, of_shifts = objective.priors(valley.point + valley.width * shared, shifts)
@@ -63,7 +65,9 @@ def descend(
     }
     leaves = [jnp.asarray(np.asarray(kept.get(str(i), leaf))) for i, leaf in enumerate(leaves)]
     moves, memory = jax.tree.unflatten(structure, leaves)
-    best, least, losses = Candidate(kept["point"], kept["shifts"]), kept["least"], [*kept["losses"]]
+    best = Candidate(kept["point"], kept["shifts"])
+    least = kept["least"]
+    losses = [*kept["losses"]]
     journal.best = best if np.isfinite(least) else journal.best
     while len(losses) <= iterations and not _stalled(losses):
         (value, plain), following, memory = iterate(moves, memory)

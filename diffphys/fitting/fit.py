@@ -82,8 +82,10 @@ def fit(
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise DiffphysError(f"optimizer is {optimizer!r}, but must be like optax.adam(0.1).")
     window = None if window is None else float(Numbers("s", positive=True).check("window", window))
-    loss, seed = Choice(tuple(POWERS)).check("loss", loss), Count(low=0).check("seed", seed)
-    space, sensing = Space(state, params, free), check_sensors(state, params, sensors)
+    loss = Choice(tuple(POWERS)).check("loss", loss)
+    seed = Count(low=0).check("seed", seed)
+    space = Space(state, params, free)
+    sensing = check_sensors(state, params, sensors)
     everything = listed + _listed(held_out)
     pieces = cut(state, params, everything, sensing, window)
     fitted = sum(piece.recording < len(listed) for piece in pieces)
@@ -99,7 +101,9 @@ def fit(
     objective = Objective(scene, space, pieces, fitted, observations, sensing, loss)
     journal = Journal(checkpoint, (objective.identity(), starts, iterations, seed, by_optax))
 
-    valley, smoothed, finished = Valley(space.guess, space.guess), None, True
+    valley = Valley(space.guess, space.guess)
+    smoothed = None
+    finished = True
     try:
         with stage("Searching ", progress and starts > 1) as journal.report:
             valley = search(objective, starts, seed, journal)
@@ -134,9 +138,11 @@ def _listed(recordings: Any) -> list[Any]:
 
 
 def _by_marquardt(objective: Objective, valley: Valley, iterations: int, journal: Journal) -> None:
-    start, memory = objective.unshifted(valley.point), journal.memory["descent"]
+    start = objective.unshifted(valley.point)
+    memory = journal.memory["descent"]
     for now in marquardt(objective, objective.fitted, start, iterations, memory):
-        best, done = Candidate(now.point, now.shifts), len(now.losses) / (iterations + 1)
+        best = Candidate(now.point, now.shifts)
+        done = len(now.losses) / (iterations + 1)
         journal.note("descent", now._asdict(), best, now.losses[-1], done)
     journal.report(1.0, now.losses[-1])
 

@@ -110,7 +110,9 @@ class Space:
 
     def numbers(self, points: Any) -> Any:
         """In float64, unless the points are JAX's."""
-        low, high, arrays = self._warped(self.low), self._warped(self.high), _library(points)
+        low = self._warped(self.low)
+        high = self._warped(self.high)
+        arrays = _library(points)
         warped = low + points * (high - low)
         return arrays.where(self.log, arrays.exp(arrays.where(self.log, warped, 0.0)), warped)
 
@@ -133,7 +135,8 @@ class Space:
 
     def in_scene(self, points: Any) -> dict[str, Any]:
         """The values under the names that they have in the scene, for a point or rows of them."""
-        values, rows = self.by_key(self.numbers(points)), points.shape[:-1]
+        values = self.by_key(self.numbers(points))
+        rows = points.shape[:-1]
         return {
             name: _library(points).broadcast_to(
                 values[key].reshape(rows + (own or (1,) * len(shape))), rows + shape

@@ -23,7 +23,8 @@ class Journal:
     """`problem` is a pytree of all that decides the result."""
 
     def __init__(self, path: PathLike | None, problem: Any) -> None:
-        self.path, self.fingerprint = path, _fingerprint(problem) if path else ""
+        self.path = path
+        self.fingerprint = _fingerprint(problem) if path else ""
         self.memory: dict[str, dict[str, Any]] = {stage: {} for stage in STAGES}
         """What each stage needs to go on."""
         self.best: Candidate | None = None

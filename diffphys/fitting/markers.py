@@ -53,7 +53,8 @@ def vertex_starts(
     """The first rows that are whole and differ from the scene. Noise would start as strain."""
     starts: dict[str, np.ndarray] = {}
     for name in filter(is_of_vertices, channels):
-        rows, rate = channels[name], f"{name.partition('.')[0]}.velocities"
+        rows = channels[name]
+        rate = f"{name.partition('.')[0]}.velocities"
         first, whole = rows[:3], np.isfinite(rows[0]).all()
         if name == rate:
             starts |= {name: first[0]} if whole else {}

@@ -63,11 +63,13 @@ def marquardt(
         now = Position(*start, first_nudges(objective), 1.0, np.array([loss]), 0, 0)
     yield now
     while len(now.losses) <= iterations and now.idle < IDLE and np.isfinite(now.losses[-1]):
-        at, moved = Candidate(now.point, now.shifts), movable(objective, now.size)
+        at = Candidate(now.point, now.shifts)
+        moved = movable(objective, now.size)
         moved[: len(at.point)] = not shifts_only
         slopes = slopes_at(objective, pieces, at, now.nudges, moved)
         at, loss, gain = _best_step(objective, pieces, at, slopes, moved, now.losses[-1])
-        nudges, size = next_nudges(objective, now.nudges, slopes), typical(slopes.size)
+        nudges = next_nudges(objective, now.nudges, slopes)
+        size = typical(slopes.size)
         idle = now.idle + 1 if gain <= ENOUGH * loss else 0
         now = Position(
             *at,
@@ -90,7 +92,8 @@ def _best_step(
 ) -> tuple[Candidate, float, float]:
     """A candidate that is no worse, its loss, and what it gains, counting the priors."""
     shared, variance = len(at.point), objective.variance(loss)
-    here, (low, high) = unknowns(at, pieces), bounds(objective, pieces)
+    here = unknowns(at, pieces)
+    low, high = bounds(objective, pieces)
     gradient, curvature = _with_priors(
         objective, here, slopes.scores.sum(1), slopes.curvature, variance
     )
@@ -135,7 +138,8 @@ def _with_priors(
     variance: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each piece bears an equal part of the free values' priors."""
-    space, shared = objective.space, len(objective.space.guess)
+    space = objective.space
+    shared = len(objective.space.guess)
     steep = space.stretch(here[0, :shared]) / space.deviation
     pull = np.tile(space.surprise(here[0, :shared]) * steep / len(here), (len(here), 1))
     firm = np.append(steep**2 / len(here), np.full(here.shape[1] - shared, LEEWAY**-2))

@@ -33,7 +33,8 @@ class Valley(NamedTuple):
 
 def search(objective: Objective, starts: int, seed: int, journal: Journal) -> Valley:
     """The candidates follow from the seed and the losses, so the journal keeps only those."""
-    space, random = objective.space, np.random.default_rng(seed)
+    space = objective.space
+    random = np.random.default_rng(seed)
     if starts == 1 or not len(space.guess):
         return Valley(space.guess, np.full_like(space.guess, WIDEST))
     count = len(objective.fitted)

@@ -83,7 +83,8 @@ def marked_poses(
     markers = {n: s for n, s in sensors if isinstance(s, Marker) and n in channels}
     for body in sorted({marker.body for marker in markers.values()} - jointed_bodies(params)):
         own = {name: marker.offset for name, marker in markers.items() if marker.body == body}
-        offsets, places = np.array([*own.values()]), np.stack([channels[n] for n in own], 1)
+        offsets = np.array([*own.values()])
+        places = np.stack([channels[n] for n in own], 1)
         name = f"{body}.orientation"
         turns = channels[name] if name in channels else _aligned(offsets, places)
         if np.isfinite(turns).any():

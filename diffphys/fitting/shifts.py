@@ -57,7 +57,8 @@ class Starts:
 
     def by_name(self, pieces: np.ndarray, shifts: Any) -> dict[str, Any]:
         """In their own units."""
-        moves, ends = shifts * self.doubts[pieces], np.cumsum([0, *self.widths.values()])
+        moves = shifts * self.doubts[pieces]
+        ends = np.cumsum([0, *self.widths.values()])
         return {n: moves[:, a:b] for n, a, b in zip(self.widths, ends, ends[1:], strict=False)}
 
 
@@ -80,7 +81,8 @@ def _unseen_spins(
     """A ball's spin does not show, but turns its bounces. Its prior spans the rate of rolling."""
     spins = {}
     for row, body in enumerate(params._static.bodies):
-        name, loose = f"{body.name}.angular_velocity", body.name not in jointed_bodies(params)
+        name = f"{body.name}.angular_velocity"
+        loose = body.name not in jointed_bodies(params)
         ball = is_ball(params, row) and f"{body.name}.radius" in params
         if loose and ball and f"{body.name}.position" in channels:
             level = np.diff(channels[f"{body.name}.position"][:, :2], axis=0).T / np.diff(time)
@@ -98,7 +100,8 @@ def _stacked(state: State, name: str, told: Sequence[dict[str, Start]]) -> Start
 
 def _loosen(start: Start, bounds: np.ndarray, key: str, free: Free) -> None:
     """Set a part of every start free between bounds, in place."""
-    shape, doubt = start.value.shape[1:], (free.high - free.low) / DOUBTS_IN_BOUNDS
+    shape = start.value.shape[1:]
+    doubt = (free.high - free.low) / DOUBTS_IN_BOUNDS
     columns = np.ravel(pick(np.arange(start.doubt.shape[1]).reshape(shape), key, shape))
     values = start.value.reshape(start.doubt.shape)
     values[:, columns] = np.clip(values[:, columns], free.low, free.high)
@@ -107,7 +110,8 @@ def _loosen(start: Start, bounds: np.ndarray, key: str, free: Free) -> None:
 
 
 def _warn_of_untold(params: Params, names: Collection[str]) -> None:
-    topology, parts = params._static, {name.rpartition(".")[0] for name in names}
+    topology = params._static
+    parts = {name.rpartition(".")[0] for name in names}
     placed = {joint.b for joint in topology.joints if joint.name in parts}
     untold = [
         body.name

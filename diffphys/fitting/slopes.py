@@ -42,7 +42,8 @@ def first_nudges(objective: Objective) -> np.ndarray:
 
 
 def next_nudges(objective: Objective, nudges: np.ndarray, slopes: Slopes) -> np.ndarray:
-    (least, _, largest), changes = _limits(objective), typical(slopes.changes)
+    least, _, largest = _limits(objective)
+    changes = typical(slopes.changes)
     wanted = max(PART * typical(slopes.size), LEAST_CHANGE)
     factor = np.where(np.isnan(changes), 1, wanted / np.maximum(changes, 1e-30))
     return np.clip(nudges * factor.clip(0.03, 30), least, largest)
@@ -77,7 +78,8 @@ def slopes_at(
 
 
 def bounds(objective: Objective, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    zeros, starts = np.zeros((len(pieces), len(objective.space.guess))), objective.starts
+    zeros = np.zeros((len(pieces), len(objective.space.guess)))
+    starts = objective.starts
     return np.hstack([zeros, starts.low[pieces]]), np.hstack([zeros + 1, starts.high[pieces]])
 
 
@@ -99,10 +101,8 @@ def _slopes(
 
     scores = np.zeros((len(pieces), found.losses.shape[1], count))
     curvature, softening = np.zeros((2, len(pieces), count, count))
-    (changes, bends), (size, samples) = (
-        np.zeros((2, len(pieces), count)),
-        np.zeros((2, len(pieces))),
-    )
+    changes, bends = np.zeros((2, len(pieces), count))
+    size, samples = np.zeros((2, len(pieces)))
     for name, flat in found.errors.items():
         errors = np.nan_to_num(flat.astype(float)).reshape(*sound.shape, *flat.shape[1:])
         ahead, behind = np.split(np.where(sound[..., None, None], errors, errors[0])[1:], 2)
@@ -111,7 +111,8 @@ def _slopes(
             (ahead - behind) / np.where(spans, spans, 1)[..., None, None], 0, -1
         )
         bends[:, moved] += (((ahead + behind) / 2 - errors[0]) ** 2).sum((2, 3)).T * two_sided
-        squares, kind = (errors[0] ** 2).sum(-1), objective.plan.loss
+        squares = (errors[0] ** 2).sum(-1)
+        kind = objective.plan.loss
         weights = objective.observations.weights[name] * firmness(kind, squares)
         pulls = np.einsum("pscu,psc->psu", slopes, errors[0])
         scores += weights[..., None] * pulls

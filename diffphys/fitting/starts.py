@@ -80,7 +80,8 @@ def _measured(name: str, default: np.ndarray, time: np.ndarray, rows: np.ndarray
     for axis, series in enumerate(rows.T):
         onset = _onset(time, series)
         if np.isfinite(series[0]):
-            start.value[axis], start.doubt[axis] = series[0], onset.noise if onset else 0
+            start.value[axis] = series[0]
+            start.doubt[axis] = onset.noise if onset else 0
         elif onset:
             wait = time[np.isfinite(series)][0]
             start.value[axis] = onset.value
@@ -93,7 +94,8 @@ def _from_poses(given: Start, measured: np.ndarray, time: np.ndarray, way: np.nd
     start = Start(given.value.copy(), given.doubt.copy())
     for axis in np.flatnonzero(~measured):
         if onset := _onset(time, way[:, axis]):
-            start.value[axis], start.doubt[axis] = onset.slope, SPEED_DOUBT * onset.speed
+            start.value[axis] = onset.slope
+            start.doubt[axis] = SPEED_DOUBT * onset.speed
     return start
 
 

@@ -34,7 +34,9 @@ class Parabola(NamedTuple):
 
 def smooth(objective: Objective, start: Candidate, seed: int, journal: Journal) -> np.ndarray:
     """Leaves the bottom in the journal, and returns its covariance. The starts are held."""
-    size, pieces, random = len(start.point), objective.fitted, np.random.default_rng(seed)
+    size = len(start.point)
+    pieces = objective.fitted
+    random = np.random.default_rng(seed)
     count = POINTS_PER_TERM * (size + 1) * (size + 2) // 2 + 8
     centre, axes = start.point, FIRST_WIDTH * np.eye(size)
     losses = journal.memory["smoothing"].get("losses", np.empty((0, len(pieces))))
@@ -49,16 +51,15 @@ def smooth(objective: Objective, start: Candidate, seed: int, journal: Journal) 
         parabola = _fitted(objective, points[recent], losses[recent], centre, axes)
         axes = axes @ parabola.directions
         wanted = 2 * RISE * parabola.ripples + 1e-30
-        curvatures, slopes = (
-            np.maximum(parabola.curvatures, wanted / 4),
-            parabola.slopes @ parabola.directions,
-        )
+        curvatures = np.maximum(parabola.curvatures, wanted / 4)
+        slopes = parabola.slopes @ parabola.directions
         moves = axes @ (slopes / curvatures).T
         step = np.clip(-slopes.sum(0) / curvatures, -LONGEST_STEP, LONGEST_STEP)
         centre = np.clip(centre + axes @ step, 0, 1)
         most = np.clip(2 * parabola.ripples / (parabola.misfit + 1e-30), 0.7, 1.7)
         axes = _narrowed(axes * np.sqrt(wanted / curvatures).clip(0.5, most))
-        typical, done = np.median(losses[recent].sum(1)), (number + 1) / ROUNDS
+        typical = np.median(losses[recent].sum(1))
+        done = (number + 1) / ROUNDS
         journal.note("smoothing", {"losses": losses}, start._replace(point=centre), typical, done)
     return len(pieces) * np.atleast_2d(np.cov(moves))
 
@@ -71,9 +72,12 @@ def _fitted(
     axes: np.ndarray,
 ) -> Parabola:
     sound = np.isfinite(losses).all(1)
-    points, losses, size = points[sound], losses[sound], len(centre)
+    points = points[sound]
+    losses = losses[sound]
+    size = len(centre)
     priors = objective.variance(losses.mean(1)) * objective.priors(points, points[:, :0])[0]
-    losses, places = losses + priors[:, None], np.linalg.solve(axes, (points - centre).T).T
+    losses = losses + priors[:, None]
+    places = np.linalg.solve(axes, (points - centre).T).T
     rows, columns = np.triu_indices(size)
     terms = np.c_[np.ones(len(places)), places, places[:, rows] * places[:, columns]]
     factors = np.linalg.lstsq(terms, losses, rcond=None)[0]

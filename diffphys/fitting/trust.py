@@ -65,7 +65,8 @@ def assess(
     scores = slopes.scores[..., :shared] + slopes.scores[..., shared:] @ follow
 
     felt = typical(slopes.changes)[:shared] > NO_EFFECT
-    reduced, alone = reduced.sum(0), np.diagonal(curvature.sum(0))[:shared]
+    reduced = reduced.sum(0)
+    alone = np.diagonal(curvature.sum(0))[:shared]
     kept, flat = _without_flat(reduced, alone, felt)
     bread, meat = (kept.T @ each @ kept for each in (reduced, _scatter(objective, scores, found)))
 
@@ -85,7 +86,8 @@ def assess(
 
 def _settled_slopes(objective: Objective, at: Candidate, nudges: np.ndarray | None) -> Slopes:
     """With nudges that are within twice the size that they should have."""
-    nudges, size = first_nudges(objective) if nudges is None else nudges, 0.0
+    nudges = first_nudges(objective) if nudges is None else nudges
+    size = 0.0
     for _ in range(4):
         slopes = slopes_at(objective, objective.fitted, at, nudges, movable(objective, size))
         nudges, before = next_nudges(objective, nudges, slopes), nudges
@@ -113,7 +115,8 @@ def _scatter(objective: Objective, scores: np.ndarray, found: Comparison) -> np.
     """The covariance of the loss's gradient, were the recordings made again."""
     if len(scores) >= CLUSTERS:
         return len(scores) * np.atleast_2d(np.cov(scores.sum(1).T))
-    rows, observations = scores.reshape(-1, scores.shape[-1]), objective.observations
+    rows = scores.reshape(-1, scores.shape[-1])
+    observations = objective.observations
     unknowns = scores.shape[-1] + np.count_nonzero(objective.starts.doubts[objective.fitted])
     spare = max(observations.numbers - unknowns, 1) / observations.numbers
     known = {name: seen(rows[objective.fitted]) for name, rows in observations.rows.items()}

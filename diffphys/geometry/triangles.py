@@ -101,9 +101,11 @@ def grid_triangles(rows: int, columns: int) -> np.ndarray:
 
 def spatial_order(centers: np.ndarray, group: int) -> np.ndarray:
     """An order in which each run of `group`, of `group`^2 and so on, lies close together."""
-    order, span = np.arange(len(centers)), 1 << (len(centers) - 1).bit_length()
+    order = np.arange(len(centers))
+    span = 1 << (len(centers) - 1).bit_length()
     while span > group:  # sort each run along its longest side, which halves it
-        run, points = np.arange(len(order)) // span, centers[order]
+        run = np.arange(len(order)) // span
+        points = centers[order]
         starts = np.arange(0, len(order), span)
         extent = np.maximum.reduceat(points, starts) - np.minimum.reduceat(points, starts)
         order = order[np.lexsort((points[np.arange(len(order)), extent.argmax(1)[run]], run))]

@@ -78,9 +78,11 @@ def fit_limbs(skeleton: Skeleton, limbs: Mapping[str, Limb] | None) -> list[Fitt
             for n, end in zip(skeleton.names, ends, strict=True)
             if np.linalg.norm(end) >= SHORTEST
         }
-    rows, fitted = sorted(map(skeleton.index, limbs)), list[Fitted]()
+    rows = sorted(map(skeleton.index, limbs))
+    fitted = list[Fitted]()
     for row in rows:
-        name, higher = skeleton.names[row], [rows.index(i) for i in lines[row][1:] if i in rows]
+        name = skeleton.names[row]
+        higher = [rows.index(i) for i in lines[row][1:] if i in rows]
         with located(f'bone "{name}"'):
             if not isinstance(limb := limbs[name], Limb):
                 raise DiffphysError(f"is given {limb!r}, but must be given a Limb.")

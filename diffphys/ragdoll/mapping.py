@@ -37,7 +37,8 @@ def simulated_pose(
     Each limb has turned away from its bone's animation. A bone takes on that turn of the limbs
     around it, so bones keep their lengths, and what has no limb below keeps its animation.
     """
-    bones, turned = np.array([f.bone for f in limbs]), skeleton.in_world(animated)[1]
+    bones = np.array([f.bone for f in limbs])
+    turned = skeleton.in_world(animated)[1]
     away = rotations.multiply(orientations, rotations.inverse(turned[bones]))
     upper, lower, fraction = _neighbours(skeleton, bones.tolist())
     turned = rotations.multiply(between(away[upper], away[lower], fraction[:, None]), turned)

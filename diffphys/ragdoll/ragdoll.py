@@ -68,8 +68,11 @@ class Ragdoll(Preset):
     self_collision: bool = ruled(FLAG, True)
 
     def parts(self) -> list[Part]:
-        own, limbs, names = self.checked(), self._limbs, self._bodies
-        turn, density = as_rotation(own.orientation), self.mass / sum(f.volume for f in limbs)
+        own = self.checked()
+        limbs = self._limbs
+        names = self._bodies
+        turn = as_rotation(own.orientation)
+        density = self.mass / sum(f.volume for f in limbs)
         shared = {
             "orientation": own.orientation,
             "velocity": own.velocity,
@@ -114,7 +117,8 @@ class Ragdoll(Preset):
         """The skeleton's pose in one world: the animation's at blend 0, and the bodies' at 1."""
         animated = self._at(self.skeleton.rest if animation is None else animation, state["time"])
         turns = jnp.stack([state[f"{name}.orientation"] for name in self._bodies])
-        position, weights = state[f"{self._bodies[0]}.position"], self._weights(blend)
+        position = state[f"{self._bodies[0]}.position"]
+        weights = self._weights(blend)
         simulated = simulated_pose(self.skeleton, self._limbs, position, turns, animated)
         of_bones = weights[governing(self.skeleton, self._limbs), None]
         return blended(animated, simulated, weights[0], of_bones)
@@ -136,7 +140,8 @@ class Ragdoll(Preset):
         (position, orientation, angles), (velocity, spin, rates) = self._aims(
             animation, state["time"]
         )
-        weights, root = self._weights(blend), f"{self._bodies[0]}_joint"
+        weights = self._weights(blend)
+        root = f"{self._bodies[0]}_joint"
         hold = self.mass * (1 - weights) / (weights / ROOT_HOLD + 1 / FIRMEST)
         caps = self._weights(strength) * self.max_effort + hold / ROOT_HOLD
         short = rotations.multiply(
@@ -167,7 +172,8 @@ class Ragdoll(Preset):
             fields |= dict(zip(("frame_a", "frame_b"), each.frames, strict=True))
             fields |= {"anchor_a": each.start - limbs[each.above].start, "anchor_b": ZERO}
             fields |= {"damping": self.joint_damping, "friction": self.joint_friction}
-            hinged, ends = each.limb.hinge is not None, (f"{name}_joint", names[each.above], name)
+            hinged = each.limb.hinge is not None
+            ends = (f"{name}_joint", names[each.above], name)
             fields |= self._motor(SERVO_STIFFNESS, () if hinged else (3,))
             yield (
                 Hinge(*ends, **fields)

@@ -89,7 +89,8 @@ class Animation:
     """Poses at rising times: `root` is `(times, 3)`, and `rotations` is `(times, bones, 4)`."""
 
     def __init__(self, skeleton: Skeleton, time: Any, root: Any, rotations: Any) -> None:
-        self.skeleton, self.time = skeleton, Numbers("s", ((-1,),)).check("time", time)
+        self.skeleton = skeleton
+        self.time = Numbers("s", ((-1,),)).check("time", time)
         count = len(self.time)
         self.root = Numbers("m", ((count, 3),)).check("root", root)
         turns = Numbers("w, x, y, z", ((count, len(skeleton.names), 4),)).check(
@@ -119,10 +120,8 @@ class Animation:
     @classmethod
     def tree_unflatten(cls, skeleton: Skeleton, children: Any) -> "Animation":
         animation = object.__new__(cls)
-        animation.skeleton, (animation.time, animation.root, animation.rotations) = (
-            skeleton,
-            children,
-        )
+        animation.skeleton = skeleton
+        animation.time, animation.root, animation.rotations = children
         return animation
 
 

@@ -180,7 +180,8 @@ def _optional_numbers(part: Record) -> list[str]:
 def _params(scene: Settings, parts: list[Any]) -> Params:
     entries = list(_parameters(scene, parts))
     values = {name: np.asarray(value, float) for name, _, value in entries}
-    (tables, arrays), touching = tabulate(values), touching_parts(parts)
+    tables, arrays = tabulate(values)
+    touching = touching_parts(parts)
     bundles = tuple(bundle for part in parts if isinstance(part, Law) for bundle in part.bundles())
     topology = Topology(
         dt=float(scene.dt),

@@ -30,7 +30,8 @@ def integrate(model: Model, state: State, control: Control, motion: Motion) -> S
 
         def forces(motion: Motion, gone: ArrayLike) -> tuple[Spatial, list[Any]]:
             touches = [s.touch(motion, memory) for s, memory in zip(systems, memories, strict=True)]
-            now, whole = later(state, (number + gone) / substeps), jnp.ones_like(motion.position.x)
+            now = later(state, (number + gone) / substeps)
+            whole = jnp.ones_like(motion.position.x)
             pairs = zip(systems, touches, strict=True)
             kept = [system.settle(motion, touch, whole).memory for system, touch in pairs]
             return accelerate(model, systems, control, now, motion, touches), kept

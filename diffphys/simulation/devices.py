@@ -41,7 +41,8 @@ def map_worlds(
 
     The leaves of `batch` and of the result have worlds first. A leaf of size 1 is shared.
     """
-    devices, lanes = jax.devices(), LANES if chunk >= 4 * LANES else 1
+    devices = jax.devices()
+    lanes = LANES if chunk >= 4 * LANES else 1
     devices = devices if worlds >= lanes * len(devices) else jax.local_devices()[:1]
     each = math.ceil(worlds / len(devices))
     chunks = math.ceil(each / chunk)
@@ -49,7 +50,8 @@ def map_worlds(
     if worlds < lanes or size == worlds:
         return function(batch, common)
 
-    (leaves, structure), count = jax.tree.flatten(batch), len(devices) * chunks
+    leaves, structure = jax.tree.flatten(batch)
+    count = len(devices) * chunks
     own = {i: leaf for i, leaf in enumerate(leaves) if len(leaf) > 1}
     shared = {i: leaf for i, leaf in enumerate(leaves) if len(leaf) == 1}
 

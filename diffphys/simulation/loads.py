@@ -26,7 +26,8 @@ def accelerate(
     touches: Sequence[Touch],
 ) -> Spatial:
     """The acceleration of every body, without impulses. `state` supplies the time."""
-    topology, control = model.topology, _with_forces(model, control, state, motion)
+    topology = model.topology
+    control = _with_forces(model, control, state, motion)
     loads = [control_load(topology, control, motion.position.x.dtype)]
     if model.springs:
         loads.append(spring_load(model.springs, model.bodies, motion))

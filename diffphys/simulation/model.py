@@ -58,17 +58,21 @@ def derive(params: Params, worlds: int = 1) -> Model:
     def widened(tree: Tree) -> Tree:
         return jax.tree.map(lambda leaf: spread_to(leaf, (*leaf.shape[:-1], worlds)), tree)
 
-    topology, wide, scenery = params._static, widened(params), derive_scenery(params)
+    topology = params._static
+    wide = widened(params)
+    scenery = derive_scenery(params)
     cloths = derive_cloths(params, scenery)
     scenery = replace(scenery, pieces=widened(scenery.pieces), planes=widened(scenery.planes))
     bodies = _bodies(wide, derive_bulk(params), scenery) if topology.bodies else _no_bodies()
     bodies = fence(widened(bodies))
     islands = Islands(topology.moves("dynamic", "kinematic"), topology.ties)
-    contact, joints = derive_contact(wide, bodies, scenery, islands), derive_joints(wide, bodies)
+    contact = derive_contact(wide, bodies, scenery, islands)
+    joints = derive_joints(wide, bodies)
     impacts = None
     if isinstance(contact, ImpulseContact) or (joints and joints.limited):
         impacts = Impacts(bodies, islands, topology.restitution_threshold, topology.h)
-    gravity, springs = Vec3(column(wide, ["gravity"])), _springs(wide)
+    gravity = Vec3(column(wide, ["gravity"]))
+    springs = _springs(wide)
     systems = contact, joints, impacts, cloths, derive_fleet(params, wide, bodies)
     return Model(params, topology, gravity, bodies, springs, *systems)
 
@@ -108,7 +112,8 @@ def _bodies(params: Params, bulk: Bulk, scenery: Scenery) -> Bodies:
 
 
 def _no_bodies() -> Bodies:
-    none, tensor = jnp.zeros((0, 1)), Mat3(jnp.zeros((0, 3, 3, 1)))
+    none = jnp.zeros((0, 1))
+    tensor = Mat3(jnp.zeros((0, 3, 3, 1)))
     return Bodies(none, none, none, None, tensor, tensor, tensor, None, none, none)
 
 

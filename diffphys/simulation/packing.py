@@ -14,7 +14,8 @@ from diffphys.simulation.vehicle.system import pack_fleet, unpack_fleet
 
 def unpack_motion(state: State, bodies: Bodies) -> Motion:
     tables = state._tables
-    orientation, spin = Quat.of(tables["orientation"]).unit(), Vec3(tables["angular_velocity"])
+    orientation = Quat.of(tables["orientation"]).unit()
+    spin = Vec3(tables["angular_velocity"])
     velocity = Spatial(Vec3(tables["velocity"]), spin)
     axes = orientation.matrix()
     if bodies.center_of_mass:

@@ -66,16 +66,20 @@ def probe(
     probes = Probes(*(x.reshape(-1, *x.shape[len(front) :]).T[None] for x in given))
 
     def ask(model: Model, state: State) -> Hit:
-        motion, touching = unpack_motion(state, model.bodies), model.topology.touching
-        poses, parts = Poses(motion.position, motion.axes), touching.rules.parts
+        motion = unpack_motion(state, model.bodies)
+        touching = model.topology.touching
+        poses = Poses(motion.position, motion.axes)
+        parts = touching.rules.parts
         scenery = derive_scenery(as_they_stand(model.params, state), any_convex=True)
         source = derive_scenery(worlds_last(lifted(lender)), any_convex=True) if lender else scenery
-        owners, wanted = touching.rules.owners(touching.bodies), np.array(plan.wanted)[parts]
+        owners = touching.rules.owners(touching.bodies)
+        wanted = np.array(plan.wanted)[parts]
         pieces = _pieces(plan, source, poses, probes)
         item, distance, point, normal = _least(
             plan, Caster(scenery, poses, owners, wanted), pieces, probes
         )
-        distance, part = jnp.where(item >= 0, distance, probes.max_distance), look_up(parts, item)
+        distance = jnp.where(item >= 0, distance, probes.max_distance)
+        part = look_up(parts, item)
         fields = item >= 0, distance, point.array, normal.array, jnp.where(item >= 0, part, -1)
         return Hit(*(x[0].T.reshape(*front, *x.shape[1:-1], 1) for x in fields))
 
@@ -97,7 +101,8 @@ def _least(plan: Plan, caster: Caster, pieces: Collider, probes: Probes) -> Foun
     """What the piece finds whose distance is the least."""
 
     def find(piece: Collider) -> Found:
-        piece, most = jax.tree.map(lambda leaf: leaf[None], piece), probes.max_distance.clip(0, FAR)
+        piece = jax.tree.map(lambda leaf: leaf[None], piece)
+        most = probes.max_distance.clip(0, FAR)
         if plan.casts:
             return caster.cast(piece, Vec3(probes.direction).unit(), most)
         return caster.closest(piece, most)

@@ -130,7 +130,8 @@ def _wanted(params: Params, mask: int, ignore: Names, *own: str) -> tuple[bool, 
     if not len(params._static.touching.rules.parts):
         raise DiffphysError("The scene has no shape or plane for a query to find.")
     names = [*own, *([ignore] if isinstance(ignore, str) else ignore)]
-    ignored, mask = {row for name in names for row in _rows(params, name)}, BITS.check("mask", mask)
+    ignored = {row for name in names for row in _rows(params, name)}
+    mask = BITS.check("mask", mask)
     parts = enumerate(params._static.touching.parts)
     return tuple(bool(part.group & mask) and row not in ignored for row, part in parts)
 

@@ -66,7 +66,8 @@ class Recorder:
                     rows.tables[key], place, 1, keepdims=False
                 )
 
-        channels, controls = {}, used if self.record is None else {}
+        channels = {}
+        controls = used if self.record is None else {}
         for name in self.names:
             base = split_name(name)[0]
             if base in stored:

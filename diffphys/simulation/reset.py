@@ -26,7 +26,8 @@ def reset(state: State, params: Params, values: Mapping[str, Any] | None = None)
     wheels, gear and engine follow its velocity, and chunks the destructible that they hold to.
     """
     check_together(state, params)
-    values, structure = {} if values is None else values, params._static.structure
+    values = {} if values is None else values
+    structure = params._static.structure
     old = with_coordinates(state, params) if structure else state
     new = old._overwritten(values)
     orientation = new._tables["orientation"]
@@ -59,7 +60,8 @@ def _aligned(params: Params, state: State) -> State:
 @partial(jax.jit, static_argnums=0)
 def _assembled(names: tuple[str, ...], params: Params, new: State, old: State) -> State:
     def assemble(model: Model, new: State, old: State) -> State:
-        structure, bodies = model.topology.structure, [body.name for body in model.topology.bodies]
+        structure = model.topology.structure
+        bodies = [body.name for body in model.topology.bodies]
         assert structure and model.joints
         coordinates = (storage.unpack_coordinates(structure, state) for state in (old, new))
         assembly = Assembly(model.joints, structure, bodies, names)

@@ -142,7 +142,8 @@ def _run(
     given: dict[str, Array],
     weights: list[Any],
 ) -> Trajectory:
-    known, recorder = params._static.controls, Recorder(state, params, plan.record)
+    known = params._static.controls
+    recorder = Recorder(state, params, plan.record)
     steered = {name: rows for name, rows in vary.items() if _steers(name, rows, state, params)}
     forms = [(), ("steps",), ("worlds", "steps")]
     shared = whole_controls(given, known, forms if plan.batched else forms[:2])
@@ -165,12 +166,11 @@ def _run(
 def _run_batch(
     plan: Plan, recorder: Recorder, weights: list[Any], batch: tuple[State, Params, Control]
 ) -> tuple[Row, Control, State]:
-    (state, params, controls), worlds = batch, count_worlds(batch=batch)
+    state, params, controls = batch
+    worlds = count_worlds(batch=batch)
     spacing = checkpoint_spacing(params._static, worlds, plan.steps or 0)
-    run, batch = (
-        partial(_run_chunk, plan, recorder, spacing),
-        (spread(state, worlds), params, controls),
-    )
+    run = partial(_run_chunk, plan, recorder, spacing)
+    batch = (spread(state, worlds), params, controls)
     return map_worlds(run, batch, weights, worlds, chunk_size(params._static))
 
 
@@ -202,7 +202,8 @@ def _run_chunk(
 ) -> tuple[Row, Control, State]:
     """Roll out worlds that are first in `batch` and in the result, and last in between."""
     start, params, controls = worlds_last(batch)
-    worlds, (structure, fixed) = len(batch[0]["time"]), plan.policy
+    worlds = len(batch[0]["time"])
+    structure, fixed = plan.policy
     model = derive(params, worlds)
     policy = structure.unflatten(f if w is None else w for w, f in zip(weights, fixed, strict=True))
 
@@ -220,9 +221,11 @@ def _run_chunk(
         state, used = scan_in_groups(one_step, state, numbers, spacing)
         return state, (recorder.observe(state, params), jax.tree.map(lambda rows: rows[0], used))
 
-    start, numbers = measured(model, start), jnp.arange(plan.steps or 0)
+    start = measured(model, start)
+    numbers = jnp.arange(plan.steps or 0)
     whole = len(numbers) - len(numbers) % plan.every
-    by_row, group = numbers[:whole].reshape(-1, plan.every), spacing and -(-spacing // plan.every)
+    by_row = numbers[:whole].reshape(-1, plan.every)
+    group = spacing and -(-spacing // plan.every)
     final, (later, used) = scan_in_groups(one_row, start, by_row, group)
     if whole < len(numbers):
         final, _ = scan_in_groups(one_step, final, numbers[whole:], spacing)

@@ -103,7 +103,8 @@ def check_stable(params: Params) -> None:
 
 
 def _check(params: Params, name: str, where: str, inverse_mass: float, limit: float) -> None:
-    topology, value = params._static, float(_given(params, name))
+    topology = params._static
+    value = float(_given(params, name))
     power, unit = (2, "N/m") if name.endswith("stiffness") else (1, "N s/m")
     excess = (value * inverse_mass) ** (1 / power) * topology.h / limit
     if excess > 1:
@@ -167,7 +168,8 @@ def _spring_inverse_masses(params: Params) -> Iterator[float]:
 def _mobility(params: Params) -> Mobility:
     params = worlds_last(lifted(params))
     bodies = derive(params).bodies
-    scenery, half = derive_scenery(params), jnp.zeros((len(bodies.mass), 3, 1))
+    scenery = derive_scenery(params)
+    half = jnp.zeros((len(bodies.mass), 3, 1))
     if pieces := scenery.pieces:
         corner = (
             jnp.abs(pieces.center.array) + Mat3(jnp.abs(pieces.axes.array)).apply(pieces.half).array

@@ -131,8 +131,10 @@ class Stages(NamedTuple):
     """The acceleration of the bodies."""
 
     def begin_substep(self, motion: Motion, touches: list[Touch], wanted: Array) -> Passing:
-        (model, systems, forces), left = self, wanted * jnp.ones_like(motion.position.x)
-        start, touches = motion, [s.prepare(motion, t, wanted) for s, t in self._with(touches)]
+        model, systems, forces = self
+        left = wanted * jnp.ones_like(motion.position.x)
+        start = motion
+        touches = [s.prepare(motion, t, wanted) for s, t in self._with(touches)]
         if model.impacts:
             steady = partial(forces, motion, touches)
             motion, touches, left = model.impacts.strike(systems, motion, touches, steady, wanted)
@@ -145,8 +147,10 @@ class Stages(NamedTuple):
             mean = start.velocity.times(1 - left).plus(motion.velocity, left)
             course = Course(start, mean, motion.velocity.plus(before, -1.0), wanted)
             if followed := system.follow(course, touches[number]):
-                motion, touches[number] = kick(motion, shared(followed[0])), followed[1]
-        memories, gained = [touch.memory for touch in touches], motion.velocity.plus(before, -1.0)
+                motion = kick(motion, shared(followed[0]))
+                touches[number] = followed[1]
+        memories = [touch.memory for touch in touches]
+        gained = motion.velocity.plus(before, -1.0)
         for system, touch in self._with(touches):
             share = system.drift_share(motion, touch, left)
             span = span if share is None else span * share

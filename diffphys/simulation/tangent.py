@@ -55,13 +55,15 @@ def perturb(
 
 def unflattened(what: str, given: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
     """The last axis of a user's vector, cut into values of these shapes."""
-    vector, size = jnp.asarray(given, float), sum(map(math.prod, shapes.values()))
+    vector = jnp.asarray(given, float)
+    size = sum(map(math.prod, shapes.values()))
     if vector.shape[-1:] != (size,):
         raise DiffphysError(f"{what} has shape {vector.shape}, but must have {size} numbers.")
     values, first = {}, 0
     for name, shape in shapes.items():
         last = first + math.prod(shape)
-        values[name], first = vector[..., first:last].reshape(vector.shape[:-1] + shape), last
+        values[name] = vector[..., first:last].reshape(vector.shape[:-1] + shape)
+        first = last
     return values
 
 

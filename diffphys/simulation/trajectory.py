@@ -79,7 +79,8 @@ class Trajectory:
     def __getitem__(self, key: str | slice) -> Any:
         if isinstance(key, slice):
             return self._slice(key)
-        arrays, base = self.controls | self.channels, split_name(key)[0]
+        arrays = self.controls | self.channels
+        base = split_name(key)[0]
         if key in arrays:
             return arrays[key]
         if base in arrays:
@@ -106,7 +107,8 @@ class Trajectory:
     def _slice(self, rows: slice) -> Trajectory:
         if rows.step is not None and rows.step < 0:
             raise DiffphysError("A trajectory cannot run backwards. Slice it with a step above 0.")
-        axis, kept = self.time.ndim - 1, np.arange(len(self))[rows]
+        axis = self.time.ndim - 1
+        kept = np.arange(len(self))[rows]
 
         def cut(array: Any) -> Any:
             return array[(*[slice(None)] * axis, kept[kept < array.shape[axis]])]
@@ -142,7 +144,8 @@ def check_single(trajectory: Trajectory, fewest: int = 1) -> None:
         )
     if trajectory.time.ndim != 1:
         raise DiffphysError("This trajectory is a batch. Take one world with .world(index).")
-    time, count = np.asarray(trajectory.time), "one time" if fewest == 1 else "two times"
+    time = np.asarray(trajectory.time)
+    count = "one time" if fewest == 1 else "two times"
     if len(time) < fewest or not np.isfinite(time).all() or not (np.diff(time) > 0).all():
         raise DiffphysError(f"A trajectory needs at least {count}, each later than the last.")
 

@@ -17,7 +17,8 @@ BITE = 1.05, 2.5
 def engine_torque(car: Car, speed: Array, throttle: Array) -> Array:
     """A motor takes a throttle below 0 too, and turns either way."""
     knots, table = car["torque_speeds"], car["engine_torque"]
-    size, deadzone = speed * guarded.sign(speed), car["throttle_deadzone"]
+    size = speed * guarded.sign(speed)
+    deadzone = car["throttle_deadzone"]
     opening = guarded.clamp((throttle * guarded.sign(throttle) - deadzone) / (1 - deadzone), 0, 1)
     over = guarded.clamp((size / knots[-1:] - 1) / LIMITER, 0.0, 1.0)
     opening = fence(opening * (1 - over * (speed * throttle > 0)))

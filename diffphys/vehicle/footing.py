@@ -57,13 +57,15 @@ class Footing(NamedTuple):
 
 
 def footing(car: Car, under: Patch, bodies: Bodies, motion: Motion) -> Footing:
-    offsets, radius = motion.offset(bodies), car["wheel_radius"]
+    offsets = motion.offset(bodies)
+    radius = car["wheel_radius"]
     chassis, offset = gather((motion, offsets), np.array([car.entry.body]))
     point, normal, up = under.point, under.normal, chassis.axes.z
     if under.body is not None:
         wanted = motion.position, motion.orientation, motion.velocity, offsets, bodies.inverse_mass
         origin, turn, speed, center, inverse_mass = at_bodies(wanted, under.body)
-        point, normal = origin + turn.rotate(point), turn.rotate(normal)
+        point = origin + turn.rotate(point)
+        normal = turn.rotate(normal)
 
     hub = chassis.axes.apply(car.hubs)
     height, cosine = fence(((chassis.position - point + hub).dot(normal), up.dot(normal)))
@@ -74,12 +76,15 @@ def footing(car: Car, under: Patch, bodies: Bodies, motion: Motion) -> Footing:
     else:
         compression, reach = radius - height / cosine, hub - up * (height / cosine)
     arm = fence(from_center(reach, offset))
-    velocity, ground_arm, give = chassis.velocity.at(arm), None, jnp.zeros((), height.dtype)
+    velocity = chassis.velocity.at(arm)
+    ground_arm = None
+    give = jnp.zeros((), height.dtype)
     if under.body is not None:
         ground_arm = fence(from_center(chassis.position - origin + reach, center))
         velocity, give = velocity - speed.at(ground_arm), LEVERAGE * car.entry.count * inverse_mass
     velocity = fence(velocity)
-    compression, rate = jnp.where(under.found, compression, -radius), -velocity.dot(normal) / cosine
+    compression = jnp.where(under.found, compression, -radius)
+    rate = -velocity.dot(normal) / cosine
     return fence(Footing(compression, rate, cosine, normal, velocity, arm, ground_arm, give))
 
 

@@ -39,7 +39,8 @@ def shifted(car: Car, box: Gearbox, lever: Array, rolling: Array, h: float) -> G
     top = len(car["gear_ratios"])
     wanted = jnp.round(lever).clip(-1, top)
     if car.entry.powertrain == "automatic":
-        gear, (low, high) = box.gear.clip(1), car["shift_speeds"][:, None]
+        gear = box.gear.clip(1)
+        low, high = car["shift_speeds"][:, None]
         speed, lower = (rolling * ratio(car, own) for own in (gear, gear - 1))
         change = 1.0 * (speed > high) - ((speed < low) & (lower < 0.9 * high))
         wanted = jnp.where(wanted > 0, (gear + change * (box.shifting <= 0)).clip(1, top), wanted)

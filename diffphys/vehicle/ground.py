@@ -64,7 +64,8 @@ def on_plane(scenery: Scenery, number: int, part: int, cast: Cast) -> Ground:
     plane = gather(scenery.planes, np.array([number]))
     assert plane
     normal = plane.axes.z + cast.origin * 0.0
-    height, closing = (cast.origin - plane.center).dot(normal), -cast.direction.dot(normal)
+    height = (cast.origin - plane.center).dot(normal)
+    closing = -cast.direction.dot(normal)
     distance = guarded.divide(height - cast.radius, closing, closing > STEEPEST, FAR)
     return Ground(distance, cast.origin - normal * height, normal, jnp.full(height.shape, part))
 

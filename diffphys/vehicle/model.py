@@ -40,14 +40,16 @@ class Car:
 def car(entry: Entry, given: Mapping[str, Array], bodies: Bodies) -> Car:
     """`given` has the params of the vehicle by field, each with its own axes and then worlds."""
     values = {field: _laid_out(entry, field, value) for field, value in given.items()}
-    own, hubs = gather(bodies, np.array([entry.body])), Vec3(values["wheels"])
+    own = gather(bodies, np.array([entry.body]))
+    hubs = Vec3(values["wheels"])
     arm = from_center(hubs - Vec3.of(0.0, 0.0, values["wheel_radius"]), own.center_of_mass)
 
     def mobility(direction: list[int]) -> Array:
         lever = arm.cross(Vec3.constant(direction))
         return entry.count * (own.inverse_mass + lever.dot(own.inverse_inertia.apply(lever)))
 
-    heave, sway = mobility([0, 0, 1]), jnp.maximum(mobility([1, 0, 0]), mobility([0, 1, 0]))
+    heave = mobility([0, 0, 1])
+    sway = jnp.maximum(mobility([1, 0, 0]), mobility([0, 1, 0]))
     return Car(entry, *fence((values, hubs, own.mass * GRAVITY / entry.count, heave, sway)))
 
 

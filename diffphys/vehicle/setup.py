@@ -73,7 +73,9 @@ def completed(part: Vehicle) -> Vehicle:
 
 
 def _of_wheels(part: Any) -> dict[str, Any]:
-    mass, radius, axles = part.mass, part.wheel_radius.mean(), part.axles.max() + 1
+    mass = part.mass
+    radius = part.wheel_radius.mean()
+    axles = part.axles.max() + 1
     load = mass * GRAVITY / len(part.wheels)
     squares = (np.ptp(part.wheels, axis=0) + 2 * radius) ** 2
     return {
@@ -94,7 +96,8 @@ def _of_wheels(part: Any) -> dict[str, Any]:
 
 
 def _of_struts(part: Any) -> dict[str, Any]:
-    mass, stiffness = part.mass / len(part.wheels), part.suspension_stiffness
+    mass = part.mass / len(part.wheels)
+    stiffness = part.suspension_stiffness
     critical, sag = 2 * np.sqrt(stiffness * mass), mass * GRAVITY / np.min(stiffness)
     return {
         "suspension_travel": max(0.6 * part.wheel_radius.mean(), 2 * sag),
@@ -113,7 +116,8 @@ def _of_engine(part: Any) -> dict[str, Any]:
 
 
 def _of_gearbox(part: Any) -> dict[str, Any]:
-    peak, electric = part.engine_torque.max(), part.powertrain == "electric"
+    peak = part.engine_torque.max()
+    electric = part.powertrain == "electric"
     return {
         "engine_braking": (0.05 if electric else 0.2) * peak,
         "engine_inertia": (3e-4 if electric else 1e-3) * peak,

@@ -27,6 +27,7 @@ def headings(car: Car, command: Array) -> tuple[Array, Array]:
     x = x * steered[:, None]
     wheelbase = jnp.abs(x).max(0, keepdims=True)
     curvature = fence(guarded.divide(jnp.tan(angle), wheelbase, wheelbase > 1e-6, 0.0))
-    along, across = guarded.at_least(1 - car["ackermann"] * y * curvature, 0.05), x * curvature
+    along = guarded.at_least(1 - car["ackermann"] * y * curvature, 0.05)
+    across = x * curvature
     scale = fence(jax.lax.rsqrt(along**2 + across**2))
     return along * scale, across * scale

@@ -53,7 +53,8 @@ def advance(
         works.lagged_throttle, _within(driver.throttle, lowest), car["throttle_lag"], h
     )
     forward, left, travel = tire_frame(car, steering, axes, feet)
-    load, radius = wheel_load(car, feet, h), car["wheel_radius"]
+    load = wheel_load(car, feet, h)
+    radius = car["wheel_radius"]
     rim = works.wheel_speed * radius
     grip = tires.grip(car, travel, rim, load, surface, works.tire_spring, feet.give, h)
 

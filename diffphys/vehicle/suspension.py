@@ -21,8 +21,10 @@ def wheel_load(car: Car, feet: Footing, h: float) -> Array:
     """Along the ground's normal, in the middle of the substep, in N. A strut never pulls."""
     travel = fence(guarded.at_least(feet.compression + feet.rate * (h / 2), 0.0))
     mobility, entry = car.heave + feet.give, car.entry
-    stiffest, spring = STIFFEST / (mobility * h**2), car["suspension_stiffness"]
-    stop, beyond = jnp.minimum(STOP * spring, stiffest), travel - car["suspension_travel"]
+    stiffest = STIFFEST / (mobility * h**2)
+    spring = car["suspension_stiffness"]
+    stop = jnp.minimum(STOP * spring, stiffest)
+    beyond = travel - car["suspension_travel"]
     twist = mixed(entry.across[list(entry.axles)] * np.array(entry.sides)[:, None], travel)
     elastic = jnp.minimum(spring, stiffest) * travel + stop * guarded.at_least(beyond, 0.0)
     elastic += jnp.minimum(car["anti_roll_stiffness"], stiffest / 2) * twist

@@ -32,7 +32,8 @@ class Camera(NamedTuple):
         """`(times, 4, 4)`: from the world's coordinates to the camera's."""
         back = as_rotation(self.orientation).inv()
         matrix = np.tile(np.eye(4), (len(self.time), 1, 1))
-        matrix[:, :3, :3], matrix[:, :3, 3] = back.as_matrix(), -back.apply(self.position)
+        matrix[:, :3, :3] = back.as_matrix()
+        matrix[:, :3, 3] = -back.apply(self.position)
         return matrix
 
 
@@ -51,11 +52,10 @@ def orbit_camera(
     period: float = 10.0,
 ) -> Camera:
     """Circles a point or a body once in `period` seconds, anticlockwise from the side of -y."""
-    time, target = _time(trajectory), _target(trajectory, target)
-    radius, height = (
-        Numbers("m", positive=True).check("radius", radius),
-        Numbers("m").check("height", height),
-    )
+    time = _time(trajectory)
+    target = _target(trajectory, target)
+    radius = Numbers("m", positive=True).check("radius", radius)
+    height = Numbers("m").check("height", height)
     angle = 2 * np.pi * (time - time[0]) / Numbers("s", positive=True).check("period", period)
     return looking(time, target + about_z(angle).apply([0, -radius, height]), target)
 
@@ -77,11 +77,10 @@ def chase_camera(
             goes. "auto" is "travel" if the body ever tilts beyond 80 degrees, like a ball.
         smoothing: the time by which the camera lags, in s.
     """
-    time, target = _time(trajectory), _target(trajectory, body)
-    offset, heading = (
-        vector("m").check("offset", offset),
-        Choice(("auto", "nose", "travel")).check("heading", heading),
-    )
+    time = _time(trajectory)
+    target = _target(trajectory, body)
+    offset = vector("m").check("offset", offset)
+    heading = Choice(("auto", "nose", "travel")).check("heading", heading)
     smoothing = Numbers("s", low=0).check("smoothing", smoothing)
     name = f"{body}.orientation"
     known = name in trajectory or not yaw_only or heading == "nose"

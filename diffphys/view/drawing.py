@@ -77,9 +77,12 @@ def draw(
     contacts: bool = False,
 ) -> Drawing:
     """One world has a colour for each body, and several have one each. `state` gives the scale."""
-    params, size = worlds[0].params, _mark_size(state, worlds[0].params)
+    params = worlds[0].params
+    size = _mark_size(state, worlds[0].params)
     traced = [body_row(params, name, "trace") for name in trace]
-    copies, surfaces, lines = list[Solids](), list[Sheet](), list[Lines]()
+    copies = list[Solids]()
+    surfaces = list[Sheet]()
+    lines = list[Lines]()
     cloths = range(len(params._static.bodies), len(params._static.bodies) + len(worlds[0].vertices))
     shades = np.cumsum([part.name == part.material for part in params._static.touching.parts]) - 1
     shades = shades[: len(params._static.bodies)]  # chunks take their destructible's
@@ -152,7 +155,8 @@ def _batched(copies: list[Solids]) -> list[Solids]:
 
 def _mark_size(state: State, params: Params) -> float:
     """The length of a joint's axes, in m: to suit the bodies' shapes, or else the scene."""
-    static, meshes = params._static.moves("static"), body_meshes(params).items()
+    static = params._static.moves("static")
+    meshes = body_meshes(params).items()
     reaches = [
         np.linalg.norm(mesh.vertices, axis=1).max() for row, mesh in meshes if not static[row]
     ]

@@ -43,7 +43,8 @@ def merged(lines: Iterable[Lines]) -> list[Lines]:
 
 def springs(poses: Poses, size: float) -> Iterator[Lines]:
     along = np.linspace(0, 1, 6 * (COILS + 2) + 1)[:, None]
-    angle, inside = 2 * np.pi * (COILS + 2) * along, np.abs(along - 0.5) < 0.4
+    angle = 2 * np.pi * (COILS + 2) * along
+    inside = np.abs(along - 0.5) < 0.4
     for name, *ends in poses.params._static.springs:
         a, b = (
             poses.point(poses.params._static.index[end], poses.params[f"{name}.anchor_{side}"])

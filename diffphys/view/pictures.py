@@ -73,7 +73,8 @@ def paint(film: Film, frame: int, size: tuple[int, int]) -> Any:
 
 class _Lens:
     def __init__(self, film: Film, frame: int, size: np.ndarray) -> None:
-        self.eye, self.middle = film.camera.position[frame], size / 2
+        self.eye = film.camera.position[frame]
+        self.middle = size / 2
         self.axes = as_rotation(film.camera.orientation[frame]).as_matrix() * (1, -1, -1)
         self.focus = size[1] / 2 / np.tan(FIELD_OF_VIEW / 2)
         self.near = 0.01 * np.linalg.norm(self.eye - film.camera.target[frame])
@@ -120,7 +121,8 @@ class _Lens:
 
 def _triangles(solids: Solids, frame: int, eye: np.ndarray) -> tuple[np.ndarray, ...]:
     """Their corners and colours, and whether each faces the light, and the eye."""
-    mesh, turns = solids.mesh, as_rotation(solids.orientation[frame]).as_matrix()
+    mesh = solids.mesh
+    turns = as_rotation(solids.orientation[frame]).as_matrix()
     corners = (mesh.vertices @ turns.mT + solids.position[frame, :, None])[:, mesh.faces].reshape(
         -1, 3, 3
     )
@@ -129,7 +131,8 @@ def _triangles(solids: Solids, frame: int, eye: np.ndarray) -> tuple[np.ndarray,
 
 
 def _both_sides(sheet: Sheet, frame: int, eye: np.ndarray) -> tuple[np.ndarray, ...]:
-    corners, colour = sheet.vertices[frame][sheet.faces], np.array(sheet.colour)
+    corners = sheet.vertices[frame][sheet.faces]
+    colour = np.array(sheet.colour)
     own = np.tile(np.where(sheet.marked[:, None], lighter(colour), colour), (2, 1))
     return _shaded(np.concatenate([corners, corners[:, ::-1]]), own, sheet.opacity, eye)
 
@@ -148,7 +151,8 @@ def _tiles(ground: Ground, around: np.ndarray, size: float) -> Iterator[tuple[np
     """The whole ground, and then the dark squares near a point, which fade with distance."""
     turn = towards(ground.normal, (0, 0, 1))
     middle = 2 * np.round(turn.inv().apply(around)[:2] / (2 * size))
-    square, axes = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]), turn.as_matrix().T
+    square = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+    axes = turn.as_matrix().T
 
     def placed(corners: np.ndarray) -> np.ndarray:
         return size * (middle + corners) @ axes[:2] + ground.offset * axes[2]

@@ -60,7 +60,8 @@ def cloth_names(params: Params) -> list[str]:
 def followed(trajectory: Trajectory, state: State, otherwise: Poses, time: np.ndarray) -> Poses:
     """The poses at these times. What the trajectory does not tell of is as in `otherwise`."""
     check_single(trajectory)
-    params, shape = otherwise.params, (len(time), len(otherwise.told))
+    params = otherwise.params
+    shape = (len(time), len(otherwise.told))
     channels = _pose_channels(trajectory, state, params)
     poses = [np.array(np.broadcast_to(a, (*shape, a.shape[-1]))) for a in otherwise[1:3]]
     told, vertices = np.zeros_like(otherwise.told), {}
@@ -70,7 +71,8 @@ def followed(trajectory: Trajectory, state: State, otherwise: Poses, time: np.nd
             vertices[body] = _at(trajectory, rows, time, otherwise.vertices[body])
             continue
         row, array = params._static.index[body], poses[POSE.index(field)]
-        array[:, row], told[row] = resampled(trajectory.time, rows, time, array[:, row]), True
+        array[:, row] = resampled(trajectory.time, rows, time, array[:, row])
+        told[row] = True
     if not told.any() and not vertices:
         raise DiffphysError(
             f"The trajectory has no pose of a body, only {quoted(trajectory.names()) or 'times'}. "

@@ -19,7 +19,8 @@ def resampled(time: Any, rows: Any, wanted: np.ndarray, default: Any) -> np.ndar
 
     Vectors of four are quaternions, which keep to one side and to length 1.
     """
-    time, rows = np.asarray(time, float), np.array(rows, float)
+    time = np.asarray(time, float)
+    rows = np.array(rows, float)
     if rows.shape[1] == 4:
         known = np.isfinite(rows).all(1) & rows.any(1)
         time, rows = time[known], rows[known]

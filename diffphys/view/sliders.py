@@ -69,7 +69,9 @@ class Run:
     def __init__(self, state: State, params: Params, sliders: Mapping[str, Any]) -> None:
         if not isinstance(sliders, Mapping) or state._leading() or params._leading():
             raise DiffphysError("The live viewer takes one world, and a dict of bounds by name.")
-        self.start, self.params, self.steps = state, params, max(1, round(FRAME / params.dt))
+        self.start = state
+        self.params = params
+        self.steps = max(1, round(FRAME / params.dt))
         self.bounds, self.values = {}, {}
         usual = (
             f"{entry.name}.{field}" for entry in params._static.characters for field in WALKING
@@ -119,7 +121,9 @@ class Panel:
         self.row = None if follow is None else body_row(run.params, follow, "follow")
         preview = run.preview()
         film = make_film(run.start, run.params, preview, follow=follow, contacts=contacts)
-        self.stage, self.camera, self.yaw = Stage(server, film), film.camera, 0.0
+        self.stage = Stage(server, film)
+        self.camera = film.camera
+        self.yaw = 0.0
         self.sliders = {
             name: server.gui.add_slider(name, low, high, (high - low) / NOTCHES, run.values[name])
             for name, (low, high) in run.bounds.items()
@@ -166,7 +170,8 @@ def _advance(steps: int, state: State, params: Params, control: dict[str, Array]
 
 
 def _checked_bounds(state: State, params: Params, name: str, bounds: Any) -> tuple[float, float]:
-    base, controls = split_name(name)[0], params._static.controls
+    base = split_name(name)[0]
+    controls = params._static.controls
     check_readable(state, params, name, *controls)
     if name in state or name in params:
         shape = (state if name in state else params)._shape(name)

@@ -58,7 +58,9 @@ class Stage:
     """
 
     def __init__(self, server: Any, film: Film) -> None:
-        self.scene, self.tile, camera = server.scene, tile_size(film), film.camera
+        self.scene = server.scene
+        self.tile = tile_size(film)
+        camera = film.camera
         self.start = camera.position[0], as_rotation(camera.orientation[0])
         level = abs(self.start[1].apply([1, 0, 0])[2]) < 1e-6 < self.start[1].apply([0, 1, 0])[2]
         view = server.initial_camera

@@ -33,7 +33,9 @@ def wheels(
     """The mesh, position and orientation of each. They stand on the ground that is drawn."""
     from scipy.spatial.transform import Rotation  # slow to import
 
-    name, params, frames = entry.name, poses.params, len(poses.position)
+    name = entry.name
+    params = poses.params
+    frames = len(poses.position)
     states = spread(lifted(state), frames)._with(
         {"position": poses.position, "orientation": poses.orientation}
     )

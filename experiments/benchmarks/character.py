@@ -18,7 +18,8 @@ if __name__ == "__main__":
     state, params = dp.load(Path(__file__).parents[2] / "configs" / "character.toml")
     controls = {"hero.move": (2.0, 0.0, 0.0), "hero.crouch": np.arange(STEPS) // 90 == 2}
     for worlds in (1, 1024):
-        vary, times = {"hero.position[1]": np.linspace(0, -1, worlds)}, []
+        vary = {"hero.position[1]": np.linspace(0, -1, worlds)}
+        times = []
         for _ in range(2):
             began = time.perf_counter()
             path = dp.rollout_batch(state, params, STEPS, vary=vary, controls=controls, record=[])

@@ -21,7 +21,8 @@ def measure(count: int) -> None:
     random = np.random.default_rng(0)
     vary = {"ball.position[2]": random.uniform(0.5, 1.5, count)}
     paths = dp.rollout_batch(*scene, 480, vary=vary, record=[*vary], every=4)
-    heights, times = random.normal(paths["ball.position[2]"], 1e-3), np.asarray(paths.time[0])
+    heights = random.normal(paths["ball.position[2]"], 1e-3)
+    times = np.asarray(paths.time[0])
     recordings = [
         dp.Trajectory(times, {"ball.position[2]": rows})[: random.integers(80, 121)]
         for rows in heights

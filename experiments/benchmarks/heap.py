@@ -97,10 +97,8 @@ class Heap:
             elif isinstance(shape, dp.Box):
                 own = bullet.createCollisionShape(bullet.GEOM_BOX, halfExtents=_halves(shape))
             else:
-                kind, height = (
-                    getattr(bullet, f"GEOM_{shape.kind.upper()}"),
-                    getattr(shape, "length", 1),
-                )
+                kind = getattr(bullet, f"GEOM_{shape.kind.upper()}")
+                height = getattr(shape, "length", 1)
                 own = bullet.createCollisionShape(kind, radius=shape.radius, height=height)
             turn = np.roll(body.orientation, -1)
             made.append(

@@ -24,10 +24,8 @@ def main(engine: str, variant: str, name: str, worlds: int, gradient: bool, huma
     if variant == "on one core":
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
-    scene, module = (
-        scenes(Path(humanoid) if humanoid else None)[name],
-        import_module(f"engines.with_{engine.lower()}"),
-    )
+    scene = scenes(Path(humanoid) if humanoid else None)[name]
+    module = import_module(f"engines.with_{engine.lower()}")
     seconds, run = timed(lambda: module.prepare(name, scene, variant, worlds, gradient))
     report(compile=seconds)
     times: list[float] = []

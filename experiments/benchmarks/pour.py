@@ -39,7 +39,8 @@ def timed(step: Callable[[], object], count: int) -> float:
 
 
 def with_diffphys(heap: Heap, steps: int) -> Outcome:
-    (state, params), ends = heap.for_diffphys(), []
+    state, params = heap.for_diffphys()
+    ends = []
     rollout = jax.jit(lambda *scene: dp.rollout(*scene, steps, record=[]).final)
     program = rollout.lower(state, params).compile()
     seconds = timed(lambda: ends.append(program(state, params)) or ends, 1)
@@ -87,7 +88,8 @@ def main(counts: list[int], steps: int) -> None:
     for heap in map(Heap, counts):
         for name, run in engines.items():
             own = run(heap, steps)
-            base, speeds = first.setdefault(name, own), np.linalg.norm(own.velocities, axis=1)
+            base = first.setdefault(name, own)
+            speeds = np.linalg.norm(own.velocities, axis=1)
             escaped = (abs(own.positions[:, :2]).max(1) > heap.width / 2) | (
                 own.positions[:, 2] < 0
             )

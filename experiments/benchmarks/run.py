@@ -48,10 +48,8 @@ def measure(python: str, limit: float, *job: Any) -> dict[str, Any]:
     command = [python, "-Wignore", str(HERE / "job.py"), json.dumps(job)]
     try:
         done = subprocess.run(command, capture_output=True, timeout=limit, check=False)
-        printed, fault = (
-            done.stdout,
-            done.stderr.decode().strip().splitlines()[-1:] * (done.returncode != 0),
-        )
+        printed = done.stdout
+        fault = done.stderr.decode().strip().splitlines()[-1:] * (done.returncode != 0)
     except subprocess.TimeoutExpired as late:
         printed, fault = late.stdout or b"", [f"over {limit:g} s"]
     figures = [json.loads(line) for line in printed.splitlines() if line.startswith(b"{")]

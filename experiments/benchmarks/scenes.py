@@ -98,7 +98,8 @@ def _finely(xml: str, body: str) -> tuple[float, float, float]:
     import mujoco
 
     model = mujoco.MjModel.from_xml_string(xml)
-    model.opt.integrator, model.opt.timestep = mujoco.mjtIntegrator.mjINT_RK4, DT / 20
+    model.opt.integrator = mujoco.mjtIntegrator.mjINT_RK4
+    model.opt.timestep = DT / 20
     model.opt.cone, model.opt.iterations = mujoco.mjtCone.mjCONE_ELLIPTIC, 100
     model.geom_solref[:, 0] = model.jnt_solref[:, 0] = DT / 4
     data = mujoco.MjData(model)

@@ -61,13 +61,16 @@ class BarrierContact(SolvedContact):
 
     def drift_share(self, motion: Motion, touch: Touch, left: Array) -> Array:
         """Sweeps that have not converged must not let a gap close, nor an overlap grow far."""
-        gap, clear = touch.contacts.points.gap, POLE * self._margin(touch) / 10
+        gap = touch.contacts.points.gap
+        clear = POLE * self._margin(touch) / 10
         room = jnp.where(gap > clear, NEARLY * gap, skin(touch.slots, self.bodies))
         return self._within(motion, touch, left, room, jnp.ones_like(left))
 
     def _ahead(self, motion: Motion, touch: Touch, span: Array) -> Problem:
-        (slots, contacts, memory), margin = touch, self._margin(touch)
-        gap, closing = contacts.points.gap, closing_speed(slots, contacts.points, motion)
+        slots, contacts, memory = touch
+        margin = self._margin(touch)
+        gap = contacts.points.gap
+        closing = closing_speed(slots, contacts.points, motion)
         active = (memory.loaded | (gap < 2 * (margin + self.h * jnp.abs(closing)))) & (span > 0)
         assert slots.material.stiffness is not None
         values = (1 - POLE) * margin / self.h, span * self.h**2 * slots.material.stiffness

@@ -68,9 +68,11 @@ def seat(unordered: Sequence[tuple[Side, Side]], first_plane: int) -> Seating:
     keys, swaps = zip(*(routine_for(a.kind, b.kind) for a, b in unordered), strict=True)
     pairs = [(b, a) if swap else (a, b) for (a, b), swap in zip(unordered, swaps, strict=True)]
     items = np.array([(a.item, b.item) for a, b in pairs])
-    by_kind, groups = sorted(range(len(pairs)), key=keys.__getitem__), []
+    by_kind = sorted(range(len(pairs)), key=keys.__getitem__)
+    groups = []
     for key, members in groupby(by_kind, keys.__getitem__):
-        (a, b), on_planes = items[list(members)].T, key[1] == "plane"
+        a, b = items[list(members)].T
+        on_planes = key[1] == "plane"
         groups.append(Group(ROUTINES[key], a, b - first_plane * on_planes, on_planes))
 
     colours = _colour(pairs)

@@ -44,12 +44,12 @@ class FoundPairs:
     def slots(self, motion: Motion, memory: Memory) -> tuple[Slots, Memory]:
         scenery, rules = self.broad.scenery, self.broad.rules
         margins = HEADROOM * self.h * fastest_speed(self.bodies, motion) + self.standing
-        pieces, poses, teams = self.pieces, Poses(motion.position, motion.axes), None
+        pieces = self.pieces
+        poses = Poses(motion.position, motion.axes)
+        teams = None
         if pieces:
-            poses, teams = (
-                pieces.poses(poses),
-                jnp.where(self.bodies.dynamic, pieces.leader[:, 0], -1),
-            )
+            poses = pieces.poses(poses)
+            teams = jnp.where(self.bodies.dynamic, pieces.leader[:, 0], -1)
         pairs = self.broad.find(poses, margins, teams)
         a, b, real = map(self._dealt, pairs[:3])
 

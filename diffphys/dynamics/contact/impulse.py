@@ -50,7 +50,8 @@ class ImpulseContact(SolvedContact, Rigid):
         return touch.slots.sides
 
     def position_pass(self, motion: Motion, touch: Touch, left: Array) -> Pass:
-        gap, left = touch.contacts.points.gap, at_slots(touch.slots, left)
+        gap = touch.contacts.points.gap
+        left = at_slots(touch.slots, left)
         # A point farther off is left alone, so that a coming impact is not robbed of its bounce.
         active = (touch.memory.loaded | (gap < self.threshold * self.h)) & (left > 0)
         allowed = jnp.where(gap > 0, gap, PUSH_OUT * gap) / self.h
@@ -96,7 +97,8 @@ class ImpulseContact(SolvedContact, Rigid):
 
     def blow(self, motion: Motion, touch: Touch, gaps: Gaps | None, active: Array | None) -> Blow:
         assert gaps is not None and active is not None
-        slots, sweeps = touch.slots, max(self.sweeps, IMPACT_SWEEPS)
+        slots = touch.slots
+        sweeps = max(self.sweeps, IMPACT_SWEEPS)
         contacts = prepare(slots, gaps.seen, self.bodies, motion)
         restitution = slots.material.restitution
         assert restitution is not None
@@ -119,7 +121,8 @@ class ImpulseContact(SolvedContact, Rigid):
             released = -product(impulse.array, speed.array, summed=(0, 1, 2))
             return released.reshape(-1, still.shape[-1]).sum(0) if slots.found else released, 0.0
 
-        nothing, still = speed.map(jnp.zeros_like), motion.position.x[:, None].repeat(6, axis=1)
+        nothing = speed.map(jnp.zeros_like)
+        still = motion.position.x[:, None].repeat(6, axis=1)
         block = Block(
             start=Struck(Solution(nothing, jnp.zeros_like(still)), nothing),
             improve=improve,

@@ -126,7 +126,8 @@ class SolvedContact(ContactModel):
         """
         slots, points = touch.slots, touch.contacts.points
         travel = closing_speed(slots, points, motion) * self.h * at_slots(slots, left)
-        shares, dynamic = guarded.divide(room, travel, travel > room, 1.0), self.bodies.dynamic
+        shares = guarded.divide(room, travel, travel > room, 1.0)
+        dynamic = self.bodies.dynamic
 
         def least() -> Array:
             near = (points.gap < jnp.abs(travel) + skin(slots, self.bodies)).any(1)

@@ -41,17 +41,16 @@ class PenaltyContact(ContactModel):
         return contact_load(touch.slots, loads, len(self.bodies.mass))
 
     def settle(self, motion: Motion, touch: Touch, left: Array) -> Touch:
-        held, memory = self.exerted(motion, touch, GRIP * HOLD), touch.memory
+        held = self.exerted(motion, touch, GRIP * HOLD)
+        memory = touch.memory
         held = select(at_slots(touch.slots, left) > 0, held, memory.total)
         return touch._replace(memory=memory._replace(total=held))
 
     def exerted(self, motion: Motion, touch: Touch, grip: float = GRIP) -> Along:
         """All points that push on a body share its grip."""
         slots, contacts, memory = touch
-        speed, (_, _, stiffness, damping, *_) = (
-            contacts.speeds(slots, motion.velocity),
-            slots.material,
-        )
+        speed = contacts.speeds(slots, motion.velocity)
+        _, _, stiffness, damping, *_ = slots.material
         assert stiffness is not None and damping is not None
         push = normal_force(-contacts.points.gap, -speed.normal, stiffness, damping, self.h)
         counts = (push > 0).sum(1, dtype=push.dtype) * (2 if twists(slots) else 1)

@@ -69,7 +69,8 @@ def hand_over(slots: Slots, memory: Memory, points: Points) -> Memory:
         return memory
     gap, _, arms = jax.lax.stop_gradient(points)
     arm, size = arms[0], reduce(jnp.minimum, (own.length() for own in arms))[:, :, None]
-    apart, gap = (arm[:, :, None] - memory.arm[:, None]).length(), gap[:, :, None]
+    apart = (arm[:, :, None] - memory.arm[:, None]).length()
+    gap = gap[:, :, None]
     fit = (gap < FAR) & ((gap < TOLERANCE * size) | (apart < CLOSE_BY * size))
     nearest = first_largest(jnp.where(fit, -apart, -FAR).swapaxes(0, 1))
     inherits = fit & (nearest[:, None] == np.arange(fit.shape[1])[:, None, None])

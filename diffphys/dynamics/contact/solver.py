@@ -68,7 +68,9 @@ def solve(
     law: Law = rigid,
 ) -> Solution:
     """Improve a solution. A softness above 0 makes the contacts give way in proportion to load."""
-    count, rows, share = len(start.change), contacts.rows, _share(slots, contacts, problem.active)
+    count = len(start.change)
+    rows = contacts.rows
+    share = _share(slots, contacts, problem.active)
     mass, keep = rows.mass * fence(problem.active * share), 1 / (1 + share * softness)
     fixed = fence((rows._replace(mass=mass), problem, slots.material, keep, _bodies(slots)))
 
@@ -113,7 +115,8 @@ def solve(
 
 def within_cone(normal: Array, wanted: Along, material: Material) -> Along:
     """The normal impulse, with as much of the others wanted as each friction can supply."""
-    rows, impulse = np.arange(wanted.array.shape[-2])[:, None], along_normal(normal, wanted)
+    rows = np.arange(wanted.array.shape[-2])[:, None]
+    impulse = along_normal(normal, wanted)
     for friction, own, faint in (
         (material.friction, (1, 2), FAINT),
         (material.spinning_friction, (3,), FAINT_ARM),

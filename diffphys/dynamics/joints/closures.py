@@ -95,7 +95,8 @@ def _in_blocks(tree: Any, filler: float) -> Any:
 
 def _inverse(matrix: Array, floor: Array) -> Array:
     """Of each block, by elimination from the largest pivot. One near its floor fades out."""
-    eye, zero = np.eye(matrix.shape[1])[..., None], jnp.zeros_like(matrix)
+    eye = np.eye(matrix.shape[1])[..., None]
+    zero = jnp.zeros_like(matrix)
 
     @recomputed
     def eliminate(carry: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:

@@ -85,7 +85,8 @@ class Couplings(NamedTuple):
         on_nodes = on_nodes.reshape(-1, len(forest.body), 6, 1)
         mobility = gather(self._mobilities(), forest.body[forest.welds[:, 0]])
         mobility = mobility.reshape(len(on_nodes), -1)
-        zero, jacobian = jnp.zeros_like(mobility), jnp.asarray(on_nodes, mobility.dtype)
+        zero = jnp.zeros_like(mobility)
+        jacobian = jnp.asarray(on_nodes, mobility.dtype)
         return Closures(jacobian, jnp.zeros_like(jacobian[:, :, 0]), zero, zero, mobility)
 
     def _gears(self, gears: Gears, position: Array, mobility: Array) -> Closures:

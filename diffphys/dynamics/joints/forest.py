@@ -120,9 +120,11 @@ def grow(edges: Sequence[Edge]) -> Forest:
     def carrier(body: int) -> int:
         return carriers[body][0] if body in carriers else hang(body, -1, -1, range(6))
 
-    (ends, children, trees), tree_of = np.zeros((3, len(edges)), int), dict[int, int]()
+    ends, children, trees = np.zeros((3, len(edges)), int)
+    tree_of = dict[int, int]()
     for joint, parent, child, _ in branches(edges, [GROUND]):
-        ends[joint], children[joint] = hang(child, carrier(parent), joint, edges[joint].axes), child
+        ends[joint] = hang(child, carrier(parent), joint, edges[joint].axes)
+        children[joint] = child
         trees[joint] = joint if parent == GROUND else tree_of.setdefault(parent, joint)
         tree_of.setdefault(child, trees[joint])
     del carriers[GROUND]
@@ -134,7 +136,8 @@ def grow(edges: Sequence[Edge]) -> Forest:
         values[row] = [getattr(node, field) for node in nodes]
         return values
 
-    owner, share = np.full(parents.size, -1), np.zeros(parents.size)
+    owner = np.full(parents.size, -1)
+    share = np.zeros(parents.size)
     for body, copies in carriers.items():
         owner[row[copies]], share[row[copies]] = body, 1 / len(copies)
     welds = [(copies[0], copy) for copies in carriers.values() for copy in copies[1:]]
@@ -157,7 +160,8 @@ def grow(edges: Sequence[Edge]) -> Forest:
 def _arrange(nodes: list[_Node]) -> tuple[np.ndarray, np.ndarray]:
     """Each node's row, and the parents' lanes. A node keeps to its parent's lane if it can."""
     levels = np.array([node.level for node in nodes])
-    width, lanes = np.bincount(levels).max(), np.zeros(len(nodes), int)
+    width = np.bincount(levels).max()
+    lanes = np.zeros(len(nodes), int)
     parents = np.tile(np.arange(width), (levels.max() + 1, 1))
     for level, above in enumerate(parents):
         members = np.flatnonzero(levels == level)

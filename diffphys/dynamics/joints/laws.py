@@ -96,7 +96,8 @@ def stop_row(
     None passes on more in one go than breaks the joint.
     """
     error = correctable(stop.error, stop.compliance, h, drifts)
-    acts, most = jnp.where(stop.hard, struck, stop.present), limits.strength * h
+    acts = jnp.where(stop.hard, struck, stop.present)
+    most = limits.strength * h
     return elastic(error, stop.compliance, mobility, h, left * acts)._replace(
         low=jnp.where(stop.side < 0, 0.0, -most), high=jnp.where(stop.side > 0, 0.0, most)
     )

@@ -23,7 +23,8 @@ def make_tree(
     """`pull` is the impulse that each joint passed on in the last substep."""
     floating = (forest.joint < 0)[:, None] & (forest.axis[:, None] == np.arange(6))
     direction = _columns(at.basis, forest.number) * forest.sign[forest.joint, None]
-    lever, turns = at_bodies(child_arm(forest, at), forest.joint), (forest.axis >= 3)[:, None]
+    lever = at_bodies(child_arm(forest, at), forest.joint)
+    turns = (forest.axis >= 3)[:, None]
     axis = six(Spatial(select(turns, lever.cross(direction), direction), direction * turns))
     axis += floating[..., None]
     arm = (at.arm_a - at.arm_b) * forest.sign[:, None]
@@ -63,8 +64,10 @@ def mobility(
 ) -> Array:
     """The inverse mass of each axis, if its two bodies were free. It only tunes the solver."""
     at, bodies, motion = jax.lax.stop_gradient((at, bodies, motion))
-    joint, slides = forest.axes // 6, (forest.axes % 6 < 3)[:, None]
-    direction, root = _columns(at.dual, forest.axes), motion.axes @ bodies.inverse_root
+    joint = forest.axes // 6
+    slides = (forest.axes % 6 < 3)[:, None]
+    direction = _columns(at.dual, forest.axes)
+    root = motion.axes @ bodies.inverse_root
 
     def side(body: np.ndarray, arm: Vec3) -> Array:
         inverse_mass, weight = at_bodies((bodies.inverse_mass, root), body[joint])

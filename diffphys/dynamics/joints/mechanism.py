@@ -137,7 +137,8 @@ class Mechanism:
 
     def energy(self, motion: Motion, last: Coordinates) -> Array:
         """Of armatures and springs, and of soft locks and limits."""
-        (at, now), energy = self.measure(motion, last), jnp.zeros((1, 1))
+        at, now = self.measure(motion, last)
+        energy = jnp.zeros((1, 1))
         if self.laws.armature is not None:
             rate = linkage.on_axes(self.forest, at.swivelled(now.rate))
             energy += self.laws.armature * self.intact(now) * rate**2 / 2

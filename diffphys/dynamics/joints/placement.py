@@ -108,7 +108,8 @@ def whole(vector: Vec3) -> Array:
 
 def place(frames: Frames, bodies: Bodies, motion: Motion, last: Vec3, wound: Vec3) -> Placement:
     """`last` and `wound` are the angles and their whole turns a moment ago."""
-    (frame_a, reach_a), (frame_b, reach_b) = frames.a.of(motion), frames.b.of(motion)
+    frame_a, reach_a = frames.a.of(motion)
+    frame_b, reach_b = frames.b.of(motion)
     known = (motion.position, motion.residue, motion.offset(bodies))
     (at_a, residue_a, offset_a), (at_b, residue_b, offset_b) = (
         at_bodies(known, end.body) for end in (frames.a, frames.b)
@@ -157,7 +158,9 @@ def mean_rates(frames: Frames, at: Placement, bodies: Bodies, motion: Motion, h:
     mean = at.rates(Spatial(linear, turn * ((2 + turn.dot(turn) / 3) / h)))
     if not frames.radial.any():
         return mean
-    length, rate, square = at.position[:, 0], mean[:, 0], linear.dot(linear)
+    length = at.position[:, 0]
+    rate = mean[:, 0]
+    square = linear.dot(linear)
     lengths = length + guarded.sqrt(length**2 + h * (2 * length * rate + h * square))
     stretch = guarded.divide(2 * length * rate + h * square, lengths, lengths > 1e-9, 0.0)
     return jnp.where(

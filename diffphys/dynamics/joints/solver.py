@@ -42,8 +42,11 @@ class Solver:
 
     def improve(self, rows: Row | None, last: Solution, others: Spatial | None) -> Solution:
         """`rows` are those of the axes, stacked, with any stop first."""
-        joints, (at, nodes, factors, mobility, *_) = self.joints, self.touch
-        forest, bodies, ((guess, _, impulse), stop) = joints.forest, joints.bodies, last
+        joints = self.joints
+        at, nodes, factors, mobility, *_ = self.touch
+        forest = joints.forest
+        bodies = joints.bodies
+        (guess, _, impulse), stop = last
         linear = others is None and not (self.stage.drifts or joints.bounded)  # needs no guess
         now = self.motion if linear else kick(self.motion, guess.plus(others) if others else guess)
         rate, wanted = self._rates(now)
@@ -93,7 +96,8 @@ class Solver:
         self, response: tree.Response, factors: tree.Factors, now: Motion, rate: Array, shift: Array
     ) -> tree.Response:
         """The response with the closure rows. `shift` is what offsets add to the axes' rates."""
-        rows, (drifts, lasts) = self.touch.closures, self.stage
+        rows = self.touch.closures
+        drifts, lasts = self.stage
         couplings, parents, h = self.joints.couplings, self.joints.forest.parents, self.joints.h
         if rows is None:
             return response

@@ -48,7 +48,8 @@ class Joints(Rigid):
         return self.joints.touch(motion, memory)
 
     def position_pass(self, motion: Motion, touch: Touch, left: Array) -> Pass:
-        joints, (now, early, last) = self.joints, touch.memory
+        joints = self.joints
+        now, early, last = touch.memory
 
         def block() -> Block:
             guess = Solution(self._times(last, left / 2), early.stop)
@@ -98,10 +99,13 @@ class Joints(Rigid):
 
     def blow(self, motion: Motion, touch: Touch, gaps: Gaps | None, active: Array | None) -> Blow:
         """Only locks, limits, armatures and motors without a cap are stiff enough to take part."""
-        joints, whole = self.joints, jnp.ones_like(motion.position.x)
+        joints = self.joints
+        whole = jnp.ones_like(motion.position.x)
         touch = joints.touch(motion, touch.memory)
-        (limits, _, motors, _, armature, _), now = joints.laws, touch.memory.coordinates
-        before, intact = self._axis_rates(touch.at, motion), joints.intact(now)
+        limits, _, motors, _, armature, _ = joints.laws
+        now = touch.memory.coordinates
+        before = self._axis_rates(touch.at, motion)
+        intact = joints.intact(now)
         stop = joints.stop(touch.at, now) if limits else None
 
         def improve(found: Struck, others: Spatial | None) -> Struck:
@@ -158,8 +162,12 @@ class Joints(Rigid):
         return Block(guess, improve, lambda found: found.exerted.change, rounds)
 
     def _rows(self, touch: Touch, left: Array, stage: Stage, effort: Array | None) -> Row:
-        joints, (now, early, _), at, mobility = self.joints, touch.memory, touch.at, touch.mobility
-        (limits, friction, motors, damping, armature, springs), h = joints.laws, joints.h
+        joints = self.joints
+        now, early, _ = touch.memory
+        at = touch.at
+        mobility = touch.mobility
+        limits, friction, motors, damping, armature, springs = joints.laws
+        h = joints.h
         intact, rows = joints.intact(now), []
         span = left * intact * (h / 2)
         if limits:

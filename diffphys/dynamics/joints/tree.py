@@ -113,7 +113,8 @@ def _through(
 ) -> Any:
     """Visit the levels from the leaves or from the roots, handing on a value `like` a node's."""
     levels, lanes = parents.shape
-    branches, narrow = (parents != np.arange(lanes)).any(), lanes <= NARROW
+    branches = (parents != np.arange(lanes)).any()
+    narrow = lanes <= NARROW
 
     def hand_on(value: Array, above: Array) -> Array:
         if not branches:

@@ -34,7 +34,8 @@ def merged_links(model: Model) -> list[Link]:
     kept: dict[str, Link] = {}
     homes: dict[str | None, tuple[str | None, np.ndarray]] = {None: (None, np.eye(4))}
     for link in model.links:
-        home, frame = homes[link.parent][0], homes[link.parent][1] @ link.frame
+        home = homes[link.parent][0]
+        frame = homes[link.parent][1] @ link.frame
         if home is None or link.axes or link.floats or (link.mass.mass > 0 and not model.merges):
             kept[link.name], homes[link.name] = (
                 replace(link, parent=home, frame=frame),
@@ -64,10 +65,8 @@ class Assembly:
                 raise DiffphysError(
                     f'"{follower}" mimics "{leader}", which is no joint that moves.'
                 )
-            name, ends = (
-                self._name(f"{follower}_mimic", "gear"),
-                (self.joints[leader], self.joints[follower]),
-            )
+            name = self._name(f"{follower}_mimic", "gear")
+            ends = (self.joints[leader], self.joints[follower])
             self.parts.append(Gear(name, *ends, ratio=ratio, offset=offset))
         for fields in model.actuators:
             names_given: dict[str, Any] = {
@@ -90,10 +89,8 @@ class Assembly:
     def _link(self, name: str, link: Link, parent: Placed) -> Placed:
         if any(geom.shape is None for geom in link.geoms):
             raise DiffphysError(f'"{link.name}" has a plane, which only the world can have.')
-        frame, holder = (
-            parent.frame @ link.frame,
-            (parent.name, parent.frame if parent.name != WORLD else np.eye(4)),
-        )
+        frame = parent.frame @ link.frame
+        holder = (parent.name, parent.frame if parent.name != WORLD else np.eye(4))
         for axis in link.axes:
             joint = self.joints[axis.name] = self._name(axis.name, "joint")
             body = name if axis is link.axes[-1] else self._name(f"{axis.name}_link", "link")
@@ -107,10 +104,8 @@ class Assembly:
                 @ _motion(axis, self.starts.get(axis.name, axis.reference))
                 @ np.linalg.inv(own)
             )
-            (anchor_a, frame_a), (anchor_b, frame_b) = (
-                pose_of(np.linalg.inv(holder[1]) @ zero),
-                pose_of(own),
-            )
+            anchor_a, frame_a = pose_of(np.linalg.inv(holder[1]) @ zero)
+            anchor_b, frame_b = pose_of(own)
             ends: dict[str, Any] = {
                 "anchor_a": anchor_a,
                 "frame_a": frame_a,
@@ -138,7 +133,8 @@ class Assembly:
     def _inertia(self, link: Link) -> dict[str, Any]:
         if not np.isfinite(link.mass.inertia).all():
             raise DiffphysError(f'"{link.name}" is too large to have an inertia. Check its sizes.')
-        (mass, center, inertia), moments = link.mass, np.linalg.eigvalsh(link.mass.inertia)
+        mass, center, inertia = link.mass
+        moments = np.linalg.eigvalsh(link.mass.inertia)
         if mass <= 0 or moments[0] <= 0:
             lack = "mass" if mass <= 0 else "inertia about some axis"
             raise DiffphysError(f'"{link.name}" moves, but has no {lack}. Give it an <inertial>.')
@@ -154,7 +150,8 @@ class Assembly:
         return {"friction": _friction(geoms)} | ({} if self.model.collides else {"mask": 0})
 
     def _scenery(self, geom: Geom, base: np.ndarray, number: int) -> Placed:
-        name, frame = self._name(geom.name or f"scenery{number}", "geom"), base @ geom.frame
+        name = self._name(geom.name or f"scenery{number}", "geom")
+        frame = base @ geom.frame
         normal, surface = frame[:3, 2], self._surface([geom])
         if geom.shape is None:
             self.parts.append(Plane(name, normal=normal, offset=normal @ frame[:3, 3], **surface))
@@ -175,7 +172,8 @@ class Assembly:
                 g.bits[0] & h.bits[1] or h.bits[0] & g.bits[1] for g in a.geoms for h in b.geoms
             )
             meet &= self.model.self_collision or not (a.of_robot and b.of_robot)
-            name, frictions = f"{a.name}/{b.name}", {_friction(a.geoms), _friction(b.geoms)}
+            name = f"{a.name}/{b.name}"
+            frictions = {_friction(a.geoms), _friction(b.geoms)}
             if kin or not meet or frozenset((a.name, b.name)) in apart:
                 yield Pair(a.name, b.name, name=name, enabled=False)
             elif all(geom.slick for geom in a.geoms + b.geoms):

@@ -70,7 +70,8 @@ class Conventions:
             self._define(below, own, below.text("class"))
 
     def _turn(self, element: Element) -> Any:
-        rotation, given = rotation_type(), [name for name in TURNS if element.has(name)]
+        rotation = rotation_type()
+        given = [name for name in TURNS if element.has(name)]
         if len(given) > 1:
             raise element.error(f"{' and '.join(given)} are both given. Leave one out.")
         if given == ["axisangle"]:
@@ -85,10 +86,8 @@ class Conventions:
             return rotation.align_vectors([x, y], np.eye(3)[:2], [np.inf, 1])[0]
         if given == ["zaxis"]:
             return along_z(element.direction("zaxis", (0, 0, 1)))
-        turn, order = (
-            as_rotation(element.direction("quat", (1, 0, 0, 0))),
-            self.compiler.text("eulerseq", "xyz"),
-        )
+        turn = as_rotation(element.direction("quat", (1, 0, 0, 0)))
+        order = self.compiler.text("eulerseq", "xyz")
         if len(order) != 3 or set(order) - set("xyzXYZ"):
             raise self.compiler.error(f'eulerseq is "{order}", but must be three of x, y and z.')
         for letter, angle in zip(order, element.numbers("euler", (0, 0, 0)), strict=True):

@@ -89,7 +89,8 @@ class Element:
 
 def read_xml(path: Path, asked: set[str] | None = None) -> Element:
     """`asked` is that of the document which includes this one."""
-    label, parser = "" if asked is None else f"{path.name}, ", expat.ParserCreate()
+    label = "" if asked is None else f"{path.name}, "
+    parser = expat.ParserCreate()
     open_ones = [Element("", {}, "", set() if asked is None else asked)]
 
     def start(tag: str, attributes: dict[str, str]) -> None:

@@ -31,8 +31,11 @@ def read_mjcf(root: Element, meshes: MeshSearch) -> Model:
 
 class _Reader:
     def __init__(self, root: Element, meshes: MeshSearch) -> None:
-        self.meshes, self.rules, option = meshes, Conventions(root), merged(root, "option")
-        compiler, flags = self.rules.compiler, merged(option, "flag")
+        self.meshes = meshes
+        self.rules = Conventions(root)
+        option = merged(root, "option")
+        compiler = self.rules.compiler
+        flags = merged(option, "flag")
         root.has("model")
 
         def enabled(*names: str) -> bool:
@@ -78,7 +81,8 @@ class _Reader:
                 yield element, frame, inherited
 
     def _link(self, body: Element, around: np.ndarray, inherited: str, parent: str | None) -> None:
-        name, masses = body.text("name", f"body{len(self.model.links) + 1}"), list[Mass]()
+        name = body.text("name", f"body{len(self.model.links) + 1}")
+        masses = list[Mass]()
         if any(link.name == name for link in self.model.links):
             raise body.error("another body has this name.")
         link = Link(name, parent, around @ self.rules.frame(body), Mass.total([]), [])
@@ -109,11 +113,10 @@ class _Reader:
         fields: dict[str, Any] = {
             ours: value for key, ours in PASSIVE.items() if (value := element.number(key, 0.0))
         }
-        unit, ends = (
-            self.rules.angle if kind == "hinge" else 1.0,
-            self.rules.ends(element) if kind != "free" else None,
-        )
-        anchor, direction = element.numbers("pos", (0, 0, 0)), element.direction("axis", (0, 0, 1))
+        unit = self.rules.angle if kind == "hinge" else 1.0
+        ends = self.rules.ends(element) if kind != "free" else None
+        anchor = element.numbers("pos", (0, 0, 0))
+        direction = element.direction("axis", (0, 0, 1))
         reference, rest = (unit * element.number(key, 0.0) for key in ("ref", "springref"))
         if kind == "free":
             link.floats = True
@@ -145,11 +148,9 @@ class _Reader:
     ) -> tuple[list[Geom], list[Mass]]:
         """What collides of it, and its mass: one of each, or none."""
         element = self.rules.completed(given, inherited)
-        kind, size, frame = (
-            element.choice("type", *GEOMS),
-            element.numbers("size", (0,), (1, 2, 3)),
-            self.rules.frame(element),
-        )
+        kind = element.choice("type", *GEOMS)
+        size = element.numbers("size", (0,), (1, 2, 3))
+        frame = self.rules.frame(element)
         size = np.append(size, (0, 0))[:3]
         if element.has("fromto"):
             start, end = element.numbers("fromto", counts=[6]).reshape(2, 3)
@@ -158,10 +159,8 @@ class _Reader:
             frame = frame_of((start + end) / 2, along_z(start - end))
             size = np.array([size[0], half if kind in ("capsule", "cylinder") else size[0], half])
         bits = int(element.number("contype", 1)), int(element.number("conaffinity", 1))
-        friction, slick = (
-            element.numbers("friction", (1,), (1, 2, 3))[0],
-            element.number("condim", 3) == 1,
-        )
+        friction = element.numbers("friction", (1,), (1, 2, 3))[0]
+        slick = element.number("condim", 3) == 1
         self.model.ignored += ["spinning and rolling friction"] * (element.number("condim", 3) > 3)
         density, mass = element.number("density", WATER), element.number("mass", -1.0)
         with located(element.place):
@@ -189,10 +188,8 @@ class _Reader:
         if (name := element.text("mesh")) not in self.assets:
             raise element.error(f'there is no mesh "{name}". {suggestion(name, self.assets)}')
         asset, compiler = self.assets[name], self.rules.compiler
-        scale, folder = (
-            asset.numbers("scale", (1, 1, 1)),
-            compiler.text("meshdir", compiler.text("assetdir", "")),
-        )
+        scale = asset.numbers("scale", (1, 1, 1))
+        folder = compiler.text("meshdir", compiler.text("assetdir", ""))
         if asset.has("vertex"):
             return ConvexHull(
                 asset.numbers("vertex", counts=range(12, 10**6, 3)).reshape(-1, 3) * scale

@@ -14,7 +14,8 @@ from diffphys.geometry.shapes import Shape
 
 def frame_of(position: Any = (0, 0, 0), turn: Any = None) -> np.ndarray:
     frame = np.eye(4)
-    frame[:3, :3], frame[:3, 3] = np.eye(3) if turn is None else turn.as_matrix(), position
+    frame[:3, :3] = np.eye(3) if turn is None else turn.as_matrix()
+    frame[:3, 3] = position
     return frame
 
 
@@ -44,10 +45,8 @@ class Mass(NamedTuple):
     def total(masses: Iterable["Mass"]) -> "Mass":
         masses = [each for each in masses if each.mass > 0]
         mass = sum(each.mass for each in masses)
-        center, inertia = (
-            sum((m.mass / mass * m.center for m in masses), np.zeros(3)),
-            np.zeros((3, 3)),
-        )
+        center = sum((m.mass / mass * m.center for m in masses), np.zeros(3))
+        inertia = np.zeros((3, 3))
         for each in masses:
             arm = each.center - center
             inertia += each.inertia + each.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))

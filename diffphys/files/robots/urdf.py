@@ -52,7 +52,8 @@ def _origin(element: Element) -> np.ndarray:
 
 
 def _link(element: Element, meshes: MeshSearch, model: Model) -> Link:
-    name, contact = element.text("name"), element.child("contact").child("lateral_friction")
+    name = element.text("name")
+    contact = element.child("contact").child("lateral_friction")
     friction = contact.number("value") if contact.has("value") else None
     shapes = [(_shape(each, meshes), _origin(each)) for each in element.all("collision")]
     geoms = [Geom(shape, frame, friction=friction) for shape, frame in shapes if shape]
@@ -103,10 +104,13 @@ def _attach(joint: Element, links: dict[str, Link], model: Model) -> None:
         )
     joint.text("type")
     kind = joint.choice("type", *KINDS, "fixed", "floating", "planar")
-    link.parent, link.frame, link.floats = parent, _origin(joint), kind == "floating"
+    link.parent = parent
+    link.frame = _origin(joint)
+    link.floats = kind == "floating"
     if kind in ("fixed", "floating"):
         return
-    axis, here = joint.child("axis").direction("xyz", (1, 0, 0)), np.zeros(3)
+    axis = joint.child("axis").direction("xyz", (1, 0, 0))
+    here = np.zeros(3)
     if kind == "planar":
         first, second, _ = towards(axis, (0, 0, 1)).as_matrix().T
         link.axes = [

@@ -73,10 +73,8 @@ def walked(model: Model, state: State, control: Control) -> tuple[State, Control
         wish = Wish(
             *(control.get(f"{entry.name}.{n}", jnp.zeros((*s, 1))) for n, s in CONTROLS.items())
         )
-        fields, (feet, lowering, _) = (
-            fields_of(model.params, entry.name),
-            stature(model.params, entry.name),
-        )
+        fields = fields_of(model.params, entry.name)
+        feet, lowering, _ = stature(model.params, entry.name)
         own, velocity, force, pushed = each_world(
             partial(_stride, topology, entry),
             derive_scenery(as_they_stand(model.params, state), any_convex=True),
@@ -139,9 +137,14 @@ def _stride(
     sizes: tuple[Array, Array, Array],
 ) -> tuple[dict[str, Array], Array, Array, Array]:
     """For one world: what it remembers, its velocity, and its push and the body that gets it."""
-    (gait, wish, own), (feet, lowering, gravity), dt = given, sizes, topology.dt
-    touching, count, up = topology.touching, len(topology.bodies), np.eye(3)[2]
-    seen, of_items = _seen(topology, entry.body), touching.rules.parts
+    gait, wish, own = given
+    feet, lowering, gravity = sizes
+    dt = topology.dt
+    touching = topology.touching
+    count = len(topology.bodies)
+    up = np.eye(3)[2]
+    seen = _seen(topology, entry.body)
+    of_items = touching.rules.parts
 
     def row_of(part: Array) -> Array:
         return jnp.where((part >= 0) & (part < count), part, count).astype(int)
@@ -157,10 +160,8 @@ def _stride(
         lambda leaf: leaf[..., None], (scenery, poses, probes)
     )
     caster = Caster(scenery, poses, touching.rules.owners(count), seen[of_items])
-    start, crouched = (
-        Vec3((origin + carry)[None, :, None]),
-        crouched._replace(center=crouched.center - Vec3(lowering * up[None, :, None])),
-    )
+    start = Vec3((origin + carry)[None, :, None])
+    crouched = crouched._replace(center=crouched.center - Vec3(lowering * up[None, :, None]))
     items = nearest_items(
         caster, standing._replace(center=standing.center + start), (wish.move + carried) * dt
     )
@@ -168,7 +169,8 @@ def _stride(
     planes = partial(survey, caster, items, start, (standing, crouched), gait.skin)
     stride: Stride = walk(gait, wish, stance, planes, feet, gravity, dt)
 
-    found, stance = jnp.asarray(of_items)[items], stride.stance
+    found = jnp.asarray(of_items)[items]
+    stance = stride.stance
     ground = jnp.where(stance.grounded > 0, found[stride.support], -1)
     pushed = row_of(jnp.where(stride.blocker >= 0, found[stride.blocker], -1))
     lacking = ((wish.move + carrying - parts.velocity[pushed]) * stride.pressing).sum()

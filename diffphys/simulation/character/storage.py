@@ -36,16 +36,19 @@ def character_tables(entry: CharacterEntry) -> Iterator[Table]:
 
 def stature(params: Named, name: str) -> Stature:
     """From tables with worlds last. Crouching squashes the shape's core, and not what rounds it."""
-    own, upright = fields_of(params, name), (np.arange(3) == 2)[:, None]
+    own = fields_of(params, name)
+    upright = (np.arange(3) == 2)[:, None]
     field = next((field for field in ("length", "size", "points") if field in own), None)
     if field is None:
         return Stature(-own["radius"], 0 * own["radius"], {})
     if field == "points":
-        below, above = -own[field][:, 2].min(0), own[field][:, 2].max(0)
+        below = -own[field][:, 2].min(0)
+        above = own[field][:, 2].max(0)
     else:
         below = above = (own[field] if field == "length" else own[field][2]) / 2
     kinds = {form.prefix: form.kind for _, form in params._static.touching.forms}
-    rounding, core = own["radius"] if kinds[name] == "capsule" else 0.0, below + above + 1e-9
+    rounding = own["radius"] if kinds[name] == "capsule" else 0.0
+    core = below + above + 1e-9
     kept = jnp.maximum(1 - (1 - own["crouch_ratio"]) * (1 + 2 * rounding / core), 1e-3)
     squashed = own[field] * (kept if field == "length" else jnp.where(upright, kept, 1.0))
     return Stature(-below - rounding, (1 - kept) * below, {f"{name}.{field}": squashed})

@@ -45,7 +45,9 @@ class ClothSystem(System):
         return touch.memory.load
 
     def follow(self, course: Course, touch: Touch) -> tuple[Spatial, Touch]:
-        model, (particles, load), h = self.model, touch.memory, self.model.topology.h
+        model = self.model
+        particles, load = touch.memory
+        h = self.model.topology.h
         names = [name for name in self.control if name.endswith(".wind")]
         winds = {name.partition(".")[0]: self.control[name] for name in names}
         time = self.now._tables["time"] + self.now._tables["steps"] * model.topology.dt
@@ -83,7 +85,8 @@ class ClothSystem(System):
     ) -> tuple[Particles, Spatial]:
         topology, touching = self.model.topology, self.model.topology.touching
         scenery, poses = jax.tree.map(lambda x: x[..., None], (cloths.scenery, Poses(*bodies[:2])))
-        kinds, planes = [form.kind for _, form in touching.pieces], len(topology.planes)
+        kinds = [form.kind for _, form in touching.pieces]
+        planes = len(topology.planes)
         terrains = [body for body, _ in touching.terrains]
 
         def measure(points: Vec3, reach: Array) -> Distances:

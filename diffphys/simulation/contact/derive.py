@@ -47,7 +47,8 @@ def derive_contact(
     touching, h = topology.touching, topology.h
     if not touching.slots:
         return None
-    margin, table = column(params, ["contact_margin"]), _materials(params)
+    margin = column(params, ["contact_margin"])
+    table = _materials(params)
     pairing: Pairing
     if touching.budget:
         standing = STANDING * bodies.thickness + margin + topology.restitution_threshold * h
@@ -71,10 +72,8 @@ def _sweeps(topology: Topology) -> int:
         heap = topology.moves("dynamic").sum() > HEAP and not topology.joints
         return SWEEPS_HEAP if heap else SWEEPS_COUPLED
     parts = touching.rules.parts[np.array(touching.pairs)]
-    pushed, repeated = (
-        touching.rules.dynamic[parts].all(1),
-        len(np.unique(parts, axis=0)) < len(parts),
-    )
+    pushed = touching.rules.dynamic[parts].all(1)
+    repeated = len(np.unique(parts, axis=0)) < len(parts)
     coupled = topology.joints or topology.twists or pushed.any() or repeated
     return SWEEPS_COUPLED if coupled else SWEEPS_ALONE
 

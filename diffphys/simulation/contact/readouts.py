@@ -50,7 +50,8 @@ def listed(model: Model, motion: Motion, state: State) -> Listed:
     (slots, contacts, _), force, _ = _forces(model, motion, state)
     gap, normal, (arm, *_) = contacts.points
     origin, offset = on_sides(slots.sides, (motion.position, motion.offset(model.bodies)))[0]
-    point, real = arm - from_center(-origin, offset), gap < FAR
+    point = arm - from_center(-origin, offset)
+    real = gap < FAR
     vectors = select(real, (point, normal, force), (point * 0.0,) * 3)
     owners = (look_up(model.topology.touching.rules.parts, items) for items in slots.items)
     parts = (jnp.where(real, own.reshape(len(own), 1, -1), -1.0) for own in owners)

@@ -52,7 +52,8 @@ def derive_bulk(params: Params) -> Bulk:
     simple += [Owned(body, Form("sphere", touching.parts[body].name)) for body in sorted(bare)]
     bulks = []
     if forms := [form for _, form in simple]:
-        solids, (center, axes) = _solids(params, forms), _places(params, forms)
+        solids = _solids(params, forms)
+        center, axes = _places(params, forms)
         gyration = Mat3.diagonal(solids.gyration)
         turned = axes @ gyration @ axes.transposed() if off_center(params) else gyration
         bulks.append(Bulk(solids.volume, center, turned))
@@ -102,7 +103,8 @@ def extents(scenery: Scenery, center: Vec3 | None, bodies: int) -> tuple[Array, 
     """The thickness and the reach of every body, as `Bodies` has them."""
     thickness = reach = jnp.zeros((bodies, 1))
     if pieces := scenery.pieces:
-        inner, owners = pieces.radius + pieces.half.array.min(-2), scenery.owners
+        inner = pieces.radius + pieces.half.array.min(-2)
+        owners = scenery.owners
         if scenery.cores:
             heights = scenery.cores.heights[: len(owners)]
             inner = jnp.minimum(inner, jnp.where(heights > 0, heights, jnp.inf).min(1))
@@ -122,7 +124,8 @@ def _solids(params: Params, forms: Sequence[Form]) -> Solid:
     pieces = []
     for kind in dict.fromkeys(form.kind for form in forms):
         rows = [row for row, form in enumerate(forms) if form.kind == kind]
-        names, shape = [forms[row].prefix for row in rows], PRIMITIVES[kind]
+        names = [forms[row].prefix for row in rows]
+        shape = PRIMITIVES[kind]
         fields = [field.name for field in dataclasses.fields(shape)]
         values = {field: field_of(params, names, field, SHAPELESS_RADIUS) for field in fields}
         pieces.append((rows, shape._solid(values)))
@@ -150,13 +153,16 @@ def _from_origins(places: Vec3, forms: Sequence[Form]) -> Vec3:
 def _cloud(params: Params, given: Sequence[Form]) -> Cloud:
     """Forms that name the same points share them."""
     distinct = {(form.prefix, form.points): form for form in given}
-    forms, places = list(distinct.values()), {key: row for row, key in enumerate(distinct)}
+    forms = list(distinct.values())
+    places = {key: row for row, key in enumerate(distinct)}
 
     def layout(form: Form) -> tuple[object, ...]:
         names = (f"{form.prefix}.{field}" for field in (form.points, "scale"))
         return form.kind, *(params._shape(name) if name in params else None for name in names)
 
-    layouts, first, count = list(map(layout, forms)), np.zeros(len(forms), int), 0
+    layouts = list(map(layout, forms))
+    first = np.zeros(len(forms), int)
+    count = 0
     lists = []
     for alike in dict.fromkeys(layouts):
         rows = [row for row, its in enumerate(layouts) if its == alike]
@@ -195,7 +201,8 @@ def _hulls(params: Params, forms: Sequence[Form]) -> tuple[Collider, Vec3]:
     corners = gather(points, rows.ravel()).array.reshape(*rows.shape, 3, -1)
     real = np.array([(np.arange(most) < len(own)) / len(own) for own in each])
     center = jax.lax.stop_gradient((corners * real[..., None, None]).sum(1))
-    corners, axes = corners - center[:, None], _unturned(len(forms))
+    corners = corners - center[:, None]
+    axes = _unturned(len(forms))
     half = Vec3(jax.lax.stop_gradient(jnp.abs(corners).max(1)))
     return Collider(_from_origins(Vec3(center), forms), axes, half, jnp.zeros_like(half.x)), Vec3(
         corners

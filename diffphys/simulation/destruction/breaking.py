@@ -35,7 +35,8 @@ Substeps = Callable[[Model, State, Control, Motion], State]
 
 def with_breaks(substeps: Substeps, model: Model, state: State, control: Control) -> State:
     """Each bond takes the most damage that any attempt deals it."""
-    start, entries = aligned(model, state), model.topology.destructibles
+    start = aligned(model, state)
+    entries = model.topology.destructibles
     still = unpack_motion(start, model.bodies)
     sites = [bond_sites(entry, still) for entry in entries]
     blasted = [
@@ -57,7 +58,8 @@ def with_breaks(substeps: Substeps, model: Model, state: State, control: Control
             guarded.at_least(_struck(joined, entry, still, moved, site), old)
             for entry, site, old in zip(entries, sites, struck, strict=True)
         ]
-        moved, keys = moved._with(damaged(struck)), [f"{entry.name}.broken" for entry in entries]
+        moved = moved._with(damaged(struck))
+        keys = [f"{entry.name}.broken" for entry in entries]
         changes = [(moved._tables[key] != before._tables[key]).any() for key in keys]
         return moved, struck, anywhere(jnp.array(changes))
 
@@ -77,7 +79,8 @@ def bond_sites(entry: Entry, motion: Motion) -> Vec3:
 
 
 def _after(model: Model, start: State, entry: Entry, sites: Vec3, dealt: Array) -> Bonds:
-    old, own = unpack_bonds(entry, start), fields_of(model.params, entry.name)
+    old = unpack_bonds(entry, start)
+    own = fields_of(model.params, entry.name)
     total = old.damage + jnp.where(old.broken > 0, 0.0, dealt)
     breaks = (old.broken == 0) & (total > damage.strength(entry, own["hardness"], own["hardening"]))
     end = start._tables["time"] + (start._tables["steps"] + 1) * model.topology.dt

@@ -45,7 +45,8 @@ def break_events(
         bonds = Bonds(*(state[f"{part}.{field}"] for field in Bonds._fields))
         fresh = np.asarray(bonds.broken > (since[f"{part}.broken"] if since else 0))
         for at in map(tuple, np.argwhere(fresh).tolist()):
-            place, impulse = np.array(bonds.break_position[at]), float(bonds.break_impulse[at])
+            place = np.array(bonds.break_position[at])
+            impulse = float(bonds.break_impulse[at])
             world = at[0] if at[1:] else None
             events.append(
                 BreakEvent(float(bonds.break_time[at]), part, at[-1], place, impulse, world)

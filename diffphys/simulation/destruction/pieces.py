@@ -21,7 +21,8 @@ OUT_OF_SIGHT = 1e4
 
 
 def pieces_of(topology: Topology, state: State) -> Pieces:
-    entries, count = topology.destructibles, len(topology.bodies)
+    entries = topology.destructibles
+    count = len(topology.bodies)
     links = [
         (
             tuple(e.rows[e.neighbours.array[:, :2].T]),
@@ -69,10 +70,12 @@ def within_budget(model: Model, state: State) -> State:
     for entry in limited:
         assert joined.pieces and entry.debris
         rows, key = np.r_[entry.body, entry.rows], f"{entry.name}.removed"
-        leader, loose = joined.pieces.leader[rows] - entry.body, joined.bodies.dynamic[rows]
+        leader = joined.pieces.leader[rows] - entry.body
+        loose = joined.bodies.dynamic[rows]
         leads = loose & (leader[:, 0] == np.arange(len(rows))[:, None])
         rank = jnp.argsort(jnp.argsort(jnp.where(leads, -joined.bodies.mass[rows], 0.0), 0), 0)
-        goes, tables = loose & (gather(rank, leader) >= entry.debris), state._tables
+        goes = loose & (gather(rank, leader) >= entry.debris)
+        tables = state._tables
         moved = {"position": tables["position"].at[rows, 2].add(-OUT_OF_SIGHT * goes)}
         for field in ("velocity", "angular_velocity"):
             moved[field] = tables[field].at[rows].set(tables[field][rows] * ~goes[:, None])

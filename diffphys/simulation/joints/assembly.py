@@ -59,7 +59,8 @@ class Assembly:
             return moved, self.joints.measure(moved, new._replace(position=position))[1].position
 
         position = self._closed(span, POSITIONS, posed, old.position, new)
-        motion, span = posed(position)[0], self._span(("velocity", "angular_velocity"))
+        motion = posed(position)[0]
+        span = self._span(("velocity", "angular_velocity"))
         new = new._replace(position=position)
 
         def moving(rate: Array) -> tuple[Motion, Array]:
@@ -70,15 +71,21 @@ class Assembly:
         return motion, self.joints.measure(motion, new)[1]
 
     def _span(self, fields: tuple[str, str]) -> Span:
-        joints, dynamic, count = self.structure.joints, self.structure.dynamic, len(self.bodies)
+        joints = self.structure.joints
+        dynamic = self.structure.dynamic
+        count = len(self.bodies)
         named = {split_name(name)[0] for name in self.names}
         held = [i for i, body in enumerate(self.bodies) if {f"{body}.{f}" for f in fields} & named]
-        touched, rigid = self._touched(), np.flatnonzero(~self.joints.frames.radial)
+        touched = self._touched()
+        rigid = np.flatnonzero(~self.joints.frames.radial)
         edges = [Edge(joints[row].a, joints[row].b) for row in rigid]
-        (parent, joint, level), closing = np.zeros((3, count + 1), int), touched.copy()
+        parent, joint, level = np.zeros((3, count + 1), int)
+        closing = touched.copy()
         for edge, above, child, closes in branches(edges, [*held, *np.flatnonzero(~dynamic), -1]):
             if touched[rigid[edge]] and not closes:
-                parent[child], joint[child], level[child] = above, rigid[edge], level[above] + 1
+                parent[child] = above
+                joint[child] = rigid[edge]
+                level[child] = level[above] + 1
                 closing[rigid[edge]] = False
         forward = self.joints.frames.b.body[joint[:-1]] == np.arange(count)
         follows = level[:-1, None] > 0
@@ -86,7 +93,8 @@ class Assembly:
 
     def _touched(self) -> np.ndarray:
         """For each joint, whether it is part of a mechanism in which anything was set."""
-        structure, parts = self.structure, {name.partition(".")[0] for name in self.names}
+        structure = self.structure
+        parts = {name.partition(".")[0] for name in self.names}
         names = [*self.bodies, None]
         direct = [
             {joint.name, names[joint.a], names[joint.b]} - {None} for joint in structure.joints
@@ -103,7 +111,8 @@ class Assembly:
         follows = span.follows & (gather(broken, span.joint) == 0)
 
         def follow(_: int, pose: tuple[Vec3, Quat]) -> tuple[Vec3, Quat]:
-            at, turned = at_bodies(pose[0], span.parent), of_turns(pose[1], span.parent)
+            at = at_bodies(pose[0], span.parent)
+            turned = of_turns(pose[1], span.parent)
             return select(follows, (at + turned.rotate(shift), (turned * turn).unit()), pose)
 
         at, turned = jax.lax.fori_loop(0, span.depth, follow, (motion.position, motion.orientation))
@@ -133,17 +142,16 @@ class Assembly:
         new: Coordinates,
     ) -> Array:
         """The positions or the rates, adjusted until loops close and gears agree."""
-        forest, limits, gears = (
-            self.joints.forest,
-            self.joints.laws.limits,
-            self.joints.couplings.gears,
-        )
+        forest = self.joints.forest
+        limits = self.joints.laws.limits
+        gears = self.joints.couplings.gears
         wanted = new.position if fields == POSITIONS else new.rate
         if not (len(forest.axes) and span.follows.any() and (gears or span.closing.any())):
             return wanted
         opened = jnp.ones((len(forest.axes), 1)) * (limits.lower != limits.upper if limits else 1)
         free = (in_joints(forest, opened) + new.broken[:, None] > 0) & ~self._set(fields)
-        binds, touched = span.closing[:, None, None] & ~free, self._touched()[:, None, None]
+        binds = span.closing[:, None, None] & ~free
+        touched = self._touched()[:, None, None]
         if limits and fields == POSITIONS:  # a lock, such as a rod's length, need not be at zero
             locked = jnp.where(limits.lower == limits.upper, limits.upper, on_axes(forest, wanted))
             wanted = jnp.where(binds, in_joints(forest, locked), wanted)

@@ -44,7 +44,8 @@ def derive_joints(params: Params, bodies: Bodies) -> Mechanism | None:
     ropes = any(joint.rope for joint in structure.joints)
     limited = ropes or values.given(*LOWER, *UPPER, "swing")
     stopped = limited or values.given("compliance", "length", *BREAKING)
-    stiffness, light = values.optional("stiffness"), structure.light.any()
+    stiffness = values.optional("stiffness")
+    light = structure.light.any()
     laws = Laws(
         limits=_limits(values) if stopped else None,
         friction=values.optional("friction"),
@@ -72,7 +73,8 @@ def steered(joints: Mechanism, structure: Structure, control: Mapping[str, Array
     """The joints, with the targets and caps of their motors that a control overrides."""
     if (motors := joints.laws.motors) is None:
         return joints
-    axes, given = joints.forest.axes, {name: [*structure.parameters(name)] for name in TARGETS}
+    axes = joints.forest.axes
+    given = {name: [*structure.parameters(name)] for name in TARGETS}
     changed: dict[str, Any] = {
         n: _from_control(given[n], control, axes, getattr(motors, n)) for n in TARGETS
     }
@@ -142,7 +144,8 @@ class _Values:
 
 
 def _limits(values: _Values) -> Limits:
-    structure, axis = values.structure, values.axes[:, None] % 6
+    structure = values.structure
+    axis = values.axes[:, None] % 6
     moving = [a % 6 in structure.joints[a // 6].type.moving for a in values.axes]
     free = np.array(moving)[:, None] | values.where(structure.are(DistanceJoint, Joint))
     rod = values.where(np.array([j.type is DistanceJoint and not j.rope for j in structure.joints]))

@@ -37,7 +37,8 @@ def joint_tables(structure: Structure) -> list[Table]:
 
 def unpack_coordinates(structure: Structure, state: Named) -> Coordinates:
     """Those of locked axes are zero."""
-    count, zero = len(structure.joints), jnp.zeros_like(state._tables["joint_wound"][:1, 0])
+    count = len(structure.joints)
+    zero = jnp.zeros_like(state._tables["joint_wound"][:1, 0])
 
     def of_axes(fields: Iterable[Field]) -> Array:
         values = laid_out(list(fields), partial(column, state), np.arange(6 * count), zero)
@@ -70,7 +71,8 @@ def pack_coordinates(structure: Structure, state: Named, now: Coordinates) -> di
 
 
 def pack_joints(structure: Structure, state: Named, memory: Memory) -> dict[str, Array]:
-    (change, reaction, impulse), now = memory.total, memory.coordinates
+    change, reaction, impulse = memory.total
+    now = memory.coordinates
     first, stop = memory.early.exerted.change, memory.early.stop
     arrays = (six(first), six(change), six(reaction), now.wound.array, impulse, stop)
     tables = {key: array for key, array in zip(MEMORY, arrays, strict=True) if len(array)}

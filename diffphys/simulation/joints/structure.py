@@ -85,7 +85,8 @@ class Structure:
     def bearers(self) -> np.ndarray:
         """`(2, joints)`: on each side, the nearest body that is not massless."""
         ends = np.array([(joint.a, joint.b) for joint in self.joints]).T
-        bearers, light = ends.copy(), np.append(self.massless, False)
+        bearers = ends.copy()
+        light = np.append(self.massless, False)
         for _ in range(self.massless.sum()):
             for side, row in np.argwhere(light[bearers]):
                 bearers[side, row] = ends[side, (ends[1 - side] == bearers[side, row]).argmax()]
@@ -100,7 +101,8 @@ class Structure:
     @cached_property
     def mechanisms(self) -> np.ndarray:
         """For each body, the first of the dynamic bodies that joints and gears tie it to."""
-        moves, child = np.append(self.dynamic, False), self.forest.child
+        moves = np.append(self.dynamic, False)
+        child = self.forest.child
         edges = [Edge(j.a, j.b) for j in self.joints if moves[j.a] and moves[j.b]]
         edges += [Edge(child[a], child[b]) for _, a, b in self.gears if child[a] != child[b]]
         first = np.arange(len(self.dynamic))
@@ -143,8 +145,10 @@ def laid_out(
     """
     pieces, sources = list[Array](), dict[int, int]()
     for shape in dict.fromkeys(field.shape for field in fields):
-        alike, start = [f for f in fields if f.shape == shape], sum(map(len, pieces))
-        values, size = fetch([field.name for field in alike]), math.prod(shape)
+        alike = [f for f in fields if f.shape == shape]
+        start = sum(map(len, pieces))
+        values = fetch([field.name for field in alike])
+        size = math.prod(shape)
         pieces.append(values.reshape(-1, values.shape[-1]))
         for row, field in enumerate(alike):
             sources |= {n: start + row * size + i % size for i, n in enumerate(field.numbers)}

@@ -39,7 +39,9 @@ def derive_fleet(params: Params, wide: Params, bodies: Bodies) -> Fleet | None:
 def survey(topology: Topology, fleet: Fleet, own: Car, motion: Motion) -> Patch:
     """Wheels see the parts that the vehicle's group and mask let it touch."""
     touching, body = topology.touching, own.entry.body
-    me, rules, poses = touching.parts[body], touching.rules, Poses(motion.position, motion.axes)
+    me = touching.parts[body]
+    rules = touching.rules
+    poses = Poses(motion.position, motion.axes)
     seen = np.array([can_meet(me, other) and other != me for other in touching.parts])
     cast = ground.strut_casts(own, gather(poses, np.array([body])))
     found = ground.nothing(cast)

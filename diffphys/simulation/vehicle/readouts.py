@@ -40,8 +40,10 @@ def _of_vehicle(number: int, field: str, model: Model, motion: Motion, state: St
     """It works out all fields. The compiler drops what the one that is read does not need."""
     fleet = model.fleet
     assert fleet
-    car, row = fleet.cars[number], np.array([fleet.cars[number].entry.body])
-    works, axes = unpack_works(car.entry, state), gather(motion.axes, row)
+    car = fleet.cars[number]
+    row = np.array([fleet.cars[number].entry.body])
+    works = unpack_works(car.entry, state)
+    axes = gather(motion.axes, row)
     feet = footing(car, survey(model.topology, fleet, car, motion), model.bodies, motion)
     travel = tire_frame(car, works.lagged_steering, axes, feet)[2]
     slip = tires.slips(travel, works.wheel_speed * car["wheel_radius"])[0]

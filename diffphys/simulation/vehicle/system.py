@@ -60,10 +60,8 @@ class Vehicles(System):
             after, each = [], []
             for car, works, under in zip(model.fleet.cars, *memory[:2], strict=True):
                 feet = footing(car, under, model.bodies, motion)
-                axes, driver = (
-                    gather(motion.axes, np.array([car.entry.body])),
-                    self._driver(car.entry.name),
-                )
+                axes = gather(motion.axes, np.array([car.entry.body]))
+                driver = self._driver(car.entry.name)
                 works, force = advance(
                     car, works, driver, axes, feet, under.friction, model.topology.h
                 )

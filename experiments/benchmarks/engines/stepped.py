@@ -31,7 +31,8 @@ def compiled(
 
     run: Any = backward if gradient else forward
     if len(speeds) > 1:
-        mesh, split = Mesh(jax.devices(), ("worlds",)), PartitionSpec("worlds")
+        mesh = Mesh(jax.devices(), ("worlds",))
+        split = PartitionSpec("worlds")
         run = jax.shard_map(
             jax.vmap(run), mesh=mesh, in_specs=split, out_specs=split, check_vma=False
         )

@@ -11,7 +11,8 @@ from engines.stepped import compiled
 
 
 def prepare(name: str, scene: Scene, variant: str, worlds: int, gradient: bool) -> Run:
-    system, pipeline = mjcf.loads(scene.xml), import_module(f"brax.{variant}.pipeline")
+    system = mjcf.loads(scene.xml)
+    pipeline = import_module(f"brax.{variant}.pipeline")
     rest, idle = jnp.zeros(system.qd_size()), jnp.zeros(system.act_size())
     row = system.link_names.index(scene.watched)
     return compiled(

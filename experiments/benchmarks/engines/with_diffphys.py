@@ -17,7 +17,8 @@ MOTION = ("position", "orientation", "velocity", "angular_velocity")
 
 def prepare(name: str, scene: Scene, variant: str, worlds: int, gradient: bool) -> Run:
     state, params = _loaded(name, scene, dict(scene.leaner or {}) if variant == "leaner" else {})
-    watched, starts = f"{scene.watched}.position", scene.starts(worlds)
+    watched = f"{scene.watched}.position"
+    starts = scene.starts(worlds)
     controls = {"car.throttle": 0.5, "car.steering": 0.2} if name == "car" else {}
     state = dp.batch(state, params, {"time": np.zeros(worlds)})[0]
     if scene.forward or scene.spin:

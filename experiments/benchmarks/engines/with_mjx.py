@@ -11,7 +11,8 @@ from engines.with_mujoco import position
 
 def prepare(name: str, scene: Scene, variant: str, worlds: int, gradient: bool) -> Run:
     model = mujoco.MjModel.from_xml_string(scene.xml)
-    model.opt.iterations, model.opt.ls_iterations = 1 if gradient else 6, 6
+    model.opt.iterations = 1 if gradient else 6
+    model.opt.ls_iterations = 6
     system, spare = mjx.put_model(model), mujoco.MjData(model)
     rest = mjx.make_data(system)
     run = compiled(

@@ -26,7 +26,8 @@ def prepare(name: str, scene: Scene, variant: str, worlds: int, gradient: bool) 
         places |= _tree(model, data, root)
     if model.jnt_type[0] == 0:
         bullet.resetBaseVelocity(places[1][0], *scene.starts(1).reshape(2, 3).tolist())
-    start, row = bullet.saveState(), model.body(scene.watched).id
+    start = bullet.saveState()
+    row = model.body(scene.watched).id
 
     def run() -> np.ndarray:
         bullet.restoreState(start)
@@ -47,7 +48,8 @@ def prepare(name: str, scene: Scene, variant: str, worlds: int, gradient: bool) 
 def _tree(model: mujoco.MjModel, data: mujoco.MjData, root: int) -> dict[int, tuple[int, int]]:
     """Every link has the world's axes at the start, and its origin at its joint."""
     floats = model.jnt_type[model.body_jntadr[root]] == 0
-    origins, last = [data.xpos[root] if floats else np.zeros(3)], {root if floats else 0: 0}
+    origins = [data.xpos[root] if floats else np.zeros(3)]
+    last = {root if floats else 0: 0}
     links, hinges = [], {}
     for body in np.flatnonzero(model.body_rootid == root)[int(floats) :]:
         parent = last[model.body_parentid[body]]
