@@ -11,6 +11,7 @@ from PIL import Image
 from scenes import final
 
 import diffphys as dp
+from diffphys.files.rewriting import text_with
 from diffphys.files.scene import SceneFile
 from diffphys.fitting.markers import vertex_starts
 
@@ -83,7 +84,7 @@ def test_cloth_loads_from_a_mesh_file_and_keeps_fitted_values(tmp_path):
     trimesh.Trimesh(POINTS, FACES, process=False).export(tmp_path / "sheet.obj")
     (tmp_path / "a.toml").write_text('[[cloth]]\nname = "c"\nfile = "sheet.obj"\npins = [2]\n')
     values = {"c.stiffness": 70.0, "c.vertices": (2 * POINTS).tolist()}
-    (tmp_path / "b.toml").write_text(SceneFile.read(tmp_path / "a.toml").text_with(values))
+    (tmp_path / "b.toml").write_text(text_with(SceneFile.read(tmp_path / "a.toml"), values))
     for name, scale, stiffness in (("a", 1, 200), ("b", 2, 70)):
         state, params = dp.load(tmp_path / f"{name}.toml")
         assert_allclose(state["c.positions"], scale * POINTS)

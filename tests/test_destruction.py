@@ -172,6 +172,26 @@ def test_gradients_of_damage_and_strength_match_the_closed_form():
     assert_allclose([found["ball.velocity"][0], *map(found.get, names)], expected, rtol=0.01)
 
 
+@pytest.mark.slow
+def test_gradients_in_a_blast_and_in_the_chunks_corners_match_the_closed_form():
+    state, params = yard()
+
+    def dealt(controls):
+        return dp.step(state, params, controls)["wall.damage"].max()
+
+    blast = {"wall.blast": 500.0, "wall.blast_radius": 0.5}
+    found = jax.grad(dealt)(blast | {"wall.blast_position": np.array([-0.3, 0.2, 0.6])})
+    inside = 1 - 0.3**2 / 0.5**2  # at the one bond that is right behind it
+    slopes = [found["wall.blast"], found["wall.blast_radius"], found["wall.blast_position"][0]]
+    push = 500 * 0.04 * 4 * inside
+    expected = [0.04 * inside**2, push * 0.3**2 / 0.5**3, push * 0.3 / 0.5**2]
+    assert_allclose(slopes, expected, rtol=0.01)
+
+    # Mass grows with the cube of a scale on all points.
+    slope = jax.grad(lambda p: dp.read(state, p, "wall.mass"))(params)["wall.points"]
+    assert (slope * params["wall.points"]).sum() == pytest.approx(3 * 144, rel=1e-3)
+
+
 def test_hardening_sets_the_strength_of_the_lower_level():
     state, params = yard()
     slope = jax.grad(lambda p: dp.read(state, p, "block.strength").sum())(params)["block.hardening"]

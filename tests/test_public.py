@@ -4,12 +4,23 @@ After adding to them, run `python tests/test_public.py` and check that its chang
 """
 
 import inspect
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import typer
 
 import diffphys as dp
+from diffphys.cli.fit import FIT_KEYS
 from diffphys.cli.main import app
+from diffphys.destruction.fracture import Fracture
+from diffphys.destruction.solids import Surface
+from diffphys.files.scene import PARTS, SECTIONS
+from diffphys.geometry.compound import SHAPES
+from diffphys.simulation.destruction.events import BreakEvent
+from diffphys.simulation.readouts import readouts
+from diffphys.simulation.settings import Settings
+from diffphys.view.film import make_film
 
 PINNED = Path(__file__).with_name("public.txt")
 MEMBERS = {
@@ -21,7 +32,7 @@ MEMBERS = {
     "Robot": "parts",
     "Skeleton": "in_world index rest",
     "State": "names replace select",
-    "Trajectory": "final names params world",
+    "Trajectory": "description final names params world",
 }
 
 
@@ -38,11 +49,28 @@ def shown(name, thing):
     return f"{name}{bare}"
 
 
+def named():
+    """The fields of each part in a scene that has every system."""
+    state, params = dp.load(PINNED.with_name("format_1") / "scene.toml")
+    scene = params._static
+    kinds = {"state": state, "params": params, "controls": scene.controls, "read": readouts(scene)}
+    for kind, names in kinds.items():
+        for part, own in groupby(sorted(name.rpartition(".") for name in names), itemgetter(0)):
+            if not part.endswith(("_1", "_2", "_3")):
+                yield f"{kind} of {part or 'the scene'}: " + " ".join(field for *_, field in own)
+    yield "JointSpace: " + " ".join(n for n in vars(dp.JointSpace(params)) if n[0] != "_")
+
+
 def public():
     for prefix, module in (("", dp), ("rotations.", dp.rotations), ("view.", dp.view)):
         yield from (shown(prefix + name, getattr(module, name)) for name in module.__all__)
     for kind, members in MEMBERS.items():
         yield from (shown(f"{kind}.{m}", getattr(getattr(dp, kind), m)) for m in members.split())
+    yield shown("view.Camera.view_matrix", dp.view.Camera.view_matrix)
+    yield from (shown(kind.__name__, kind) for kind in (BreakEvent, Fracture, Surface, Settings))
+    yield shown("options of view.save", make_film)
+    yield "in a scene file: " + " ".join([*PARTS, *SECTIONS, *SHAPES, *FIT_KEYS])
+    yield from named()
     for name, command in typer.main.get_command(app).commands.items():
         yield f"diffphys {name} " + " ".join(option.opts[0] for option in command.params)
 

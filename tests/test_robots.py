@@ -12,6 +12,7 @@ from peers import coordinates, inertia, moving_bodies, smooth_model, smooth_scen
 from reference import ROOT
 
 import diffphys as dp
+from diffphys.files.rewriting import text_with
 from diffphys.files.scene import SceneFile
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not supported|no range|triangle)")
@@ -153,7 +154,7 @@ def test_scene_includes_robots_and_sets_their_values(file):
         for i, p in enumerate("ab")
     )
     scene = SceneFile.read(file(robots + '[values]\n"belbow.angle" = 0.5\n'))
-    state, params = dp.load(file(scene.text_with({"aforearm.mass": 3.0})))
+    state, params = dp.load(file(text_with(scene, {"aforearm.mass": 3.0})))
     assert (params["aforearm.mass"], state["belbow.angle"]) == pytest.approx((3.0, 0.5))
     assert state["bupper_arm.position[0]"] == 1
 

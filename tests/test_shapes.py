@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from reference import quaternion, rotation
 
 import diffphys as dp
+from diffphys.files.rewriting import text_with
 from diffphys.files.scene import SceneFile
 
 SIZE, SHIFT, TURN = np.array([0.1, 0.2, 0.3]), np.array([3.0, -1.0, 2.0]), quaternion([1, 2, 3])
@@ -125,7 +126,7 @@ def test_fitted_scene_keeps_its_mesh_and_its_pieces_in_another_folder(tmp_path):
     values = {"a.1.radius": 0.25, "a.1.position": [0, 0, 2], "a.0.scale": 2.0, "a.mass": 3.0}
     (tmp_path / "out").mkdir()
     (tmp_path / "out/scene.toml").write_text(
-        SceneFile.read(tmp_path / "scene.toml").text_with(values)
+        text_with(SceneFile.read(tmp_path / "scene.toml"), values)
     )
     params = dp.load(tmp_path / "out/scene.toml")[1]
     assert {name: params[name].tolist() for name in values} == values

@@ -1,6 +1,7 @@
 """Vehicles from users' records and logs, in files and in pictures."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from PIL import Image
 from scenes import final
 
 import diffphys as dp
+from diffphys.files.scene import SceneFile
+from diffphys.fitting.fitted_scene import write_fitted_scene
 
 
 @pytest.mark.optimised
@@ -91,3 +94,15 @@ def test_bad_vehicle_is_named(message):
 def test_an_engine_that_was_given_rpm_is_noticed():
     with pytest.warns(dp.DiffphysWarning, match="idles at 800 rad/s"):
         car(torque_speeds=(800, 6500), engine_torque=(100, 140)).checked()
+
+
+def test_fitted_scene_keeps_the_springs_that_were_derived_from_the_first_mass(file, tmp_path):
+    wheels = [list(wheel) for wheel in WHEELS]
+    scene = SceneFile.read(file(f'[[vehicle]]\nname = "car"\nmass = 1000.0\nwheels = {wheels}'))
+    state, params = scene.build()
+    found = {"car.mass": 1500.0, "car.engine_torque": (1, 2, 3, 4)}
+    result = SimpleNamespace(states=[state], params=params.replace(found))
+    write_fitted_scene(tmp_path / "fitted.toml", scene, result, list(found))
+    loaded = dp.load(tmp_path / "fitted.toml")[1]
+    assert loaded["car.mass"] == 1500 and loaded["car.engine_torque[3]"] == 4
+    assert_allclose(loaded["car.suspension_stiffness"], 9810 / 4 / (0.3 / 4), rtol=1e-6)

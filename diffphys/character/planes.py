@@ -54,9 +54,8 @@ def slid(planes: Planes, move: Array, flattest: Array, skin: Array) -> Array:
     Walkable ground may be entered by most of the skin, as the character is set down on it next.
     """
     rise, level = planes.normal[:, 2], planes.normal[:, :2]
-    room = jnp.maximum(planes.room, -skin / 2) + skin * jnp.where(
-        rise >= flattest, 0.8, 0.02 * (rise < -0.9)
-    )
+    leeway = jnp.where(rise >= flattest, 0.8, 0.02 * (rise < -0.9))
+    room = jnp.maximum(planes.room, -skin / 2) + skin * leeway
     square = (level**2).sum(1)
     onto = guarded.divide(room + (level * move[:2]).sum(1), square, square > 1e-8, 0.0)
     first, second = np.triu_indices(len(room), 1)
@@ -81,7 +80,5 @@ def drop(planes: Planes) -> tuple[Array, Array]:
     """How far down the character can go, and the flattest of the planes that stop it there."""
     rise = planes.normal[:, 2]
     each = guarded.divide(planes.room, rise, rise > LEVEL, NO_ROOM)
-    each = jnp.maximum(
-        each, jnp.minimum(2 * planes.room, 0.0)
-    )  # so that a steep plane lifts little
+    each = jnp.maximum(each, jnp.minimum(2 * planes.room, 0.0))  # a steep plane lifts little
     return each.min(), jnp.where(each < each.min() + CLOSE, rise, -1.0).argmax()

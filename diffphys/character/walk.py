@@ -88,9 +88,8 @@ def walk(
     flattest, move = jnp.cos(gait.slope_limit) - 1e-4, wish.move * (1 - UP) * dt
 
     def start(planes: Planes, ways: Ways, now: Stance) -> tuple[Ways, Stance]:
-        cramped = (
-            planes.room[STANDING] < jnp.minimum(planes.room[CROUCHED], 0) - gait.skin / 2
-        ).any()
+        needed = jnp.minimum(planes.room[CROUCHED], 0) - gait.skin / 2
+        cramped = (planes.room[STANDING] < needed).any()
         crouched = (wish.crouch > 0.5) | ((now.crouched > 0) & cramped)
         own = jax.tree.map(lambda rows: rows[crouched.astype(int)], planes)
         resting = _rests(own, now.carried, flattest)
@@ -113,9 +112,8 @@ def walk(
         return ways, Stance(walks * 1.0, crouched * 1.0, velocity, now.foothold)
 
     def slide(planes: Planes, ways: Ways, now: Stance) -> tuple[Ways, Stance]:
-        step = jax.vmap(slid, (0, 0, None, None))(
-            planes, ways.goal - ways.place, flattest, gait.skin
-        )
+        wanted = ways.goal - ways.place
+        step = jax.vmap(slid, (0, 0, None, None))(planes, wanted, flattest, gait.skin)
         walls = planes._replace(room=planes.room + (planes.normal * step[:, None]).sum(2))
         return ways._replace(place=ways.place + step, aloft=ways.place[:, 2], walls=walls), now
 
@@ -177,9 +175,8 @@ def _chosen(
     steps = walks & ways.lands[1] & low & (gained > 0.02 * (move**2).sum() + 1e-10)
     way, height = jax.tree.map(lambda rows: rows[steps.astype(int)], (ways, heights))
     grounded = way.lands & (walks | (now.carried[2] <= 0))
-    shift = way.place.at[2].set(
-        jnp.where(grounded, way.place[2], jnp.maximum(way.aloft, way.place[2]))
-    )
+    level = jnp.where(grounded, way.place[2], jnp.maximum(way.aloft, way.place[2]))
+    shift = way.place.at[2].set(level)
 
     normal, room, _ = way.walls
     against = jnp.where(

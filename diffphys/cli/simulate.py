@@ -15,7 +15,7 @@ from diffphys.simulation.state import FLAGS
 
 
 def simulate_command(
-    scene: Annotated[Path, Argument(help="A TOML scene.")],
+    scene: Annotated[Path, Argument(help="A TOML, URDF or MJCF scene.")],
     out: Annotated[Path, Option(help="The .csv or .npz file to write.")],
     seconds: Annotated[float | None, Option(help="How long to run. [default: 2]")] = None,
     steps: Annotated[int | None, Option(help="The same, as a number of steps.")] = None,

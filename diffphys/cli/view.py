@@ -23,7 +23,7 @@ from diffphys.view.stage import LOOPBACK
 
 
 def view_command(
-    scene: Annotated[Path, Argument(help="A TOML scene.")],
+    scene: Annotated[Path, Argument(help="A TOML, URDF or MJCF scene.")],
     trajectory: Annotated[
         Path | None, Argument(help="CSV or NPZ. Without it, the scene is run.")
     ] = None,

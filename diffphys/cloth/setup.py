@@ -156,9 +156,8 @@ def _binding(cloth: Cloth, faces: np.ndarray, bodies: Bodies) -> Binding:
     a, b, c = start[faces].swapaxes(0, 1)
     normals = np.zeros_like(start)
     np.add.at(normals, faces, np.cross(b - a, c - a)[:, None])
-    outward = start - cloth.bone_weights @ [bone.position for bone in bones] / (
-        cloth.bone_weights.sum(1, keepdims=True)
-    )
+    weights = cloth.bone_weights
+    outward = start - weights @ [bone.position for bone in bones] / weights.sum(1, keepdims=True)
     normals *= -1 if (normals * outward).sum() < -1e-12 else 1
     normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-30)
     return Binding(

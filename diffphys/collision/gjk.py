@@ -116,9 +116,8 @@ def _in_one_row(leaf: Any, items: int, worlds: int) -> Any:
     """The items, as further worlds of a single one."""
     if isinstance(leaf, Vec3):
         return Vec3(_in_one_row(leaf.array.swapaxes(-3, -2), items, worlds).swapaxes(-3, -2))
-    return jnp.broadcast_to(leaf, (*leaf.shape[:-2], items, worlds)).reshape(
-        *leaf.shape[:-2], 1, -1
-    )
+    front = leaf.shape[:-2]
+    return jnp.broadcast_to(leaf, (*front, items, worlds)).reshape(*front, 1, -1)
 
 
 def _in_items(leaf: Any, items: int) -> Any:

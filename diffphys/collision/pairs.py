@@ -37,12 +37,11 @@ ROUTINES = {
 
 def routine_for(a: str, b: str) -> tuple[tuple[str, str], bool]:
     """The key of the routine for two kinds of shape, and whether it takes them the other way."""
-    if (b, a) in ROUTINES and (a, b) not in ROUTINES:
+    if (a, b) in ROUTINES:
+        return (a, b), False
+    if (b, a) in ROUTINES:
         return (b, a), True
-    return (a, b) if (a, b) in ROUTINES else (
-        "convex",
-        "plane" if b == "plane" else "convex",
-    ), False
+    return ("convex", "plane" if b == "plane" else "convex"), False
 
 
 class Group(NamedTuple):

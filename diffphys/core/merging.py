@@ -17,6 +17,7 @@ from jax.extend.core import Jaxpr, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
+from diffphys.core.closures import opened
 from diffphys.core.kernels import Function, fence_all
 from diffphys.core.routes import is_narrow
 
@@ -52,15 +53,10 @@ def forward_as_one_kernel(function: Function) -> Function:
     """The same, but its derivative is left as it is: one that is large gains nothing."""
 
     def run(*arguments: Any) -> Any:
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-
-        def plain(known: list[Any], *leaves: Any) -> list[Any]:
-            return jax.core.eval_jaxpr(traced.jaxpr, known, *leaves)
-
+        plain, known = opened(function, *arguments)
         merged = jax.custom_jvp(as_one_kernel(plain))
         merged.defjvp(partial(jax.jvp, plain))
-        results = merged(list(traced.consts), *jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+        return merged(known, *arguments)
 
     return cast(Function, run)
 

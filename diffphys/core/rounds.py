@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from diffphys.core.closures import opened
 from diffphys.core.kernels import anywhere, fence, recomputed
 from diffphys.core.vectors import Tree
 
@@ -31,37 +32,33 @@ def settle(
         return improve(start)
     if rounds <= FEW:
         return _every_round(improve, start, rounds)
-    leaves, structure = jax.tree.flatten(start)
 
-    def flat(own: list[Array]) -> tuple[list[Array], Array]:
-        old = jax.tree.unflatten(structure, own)
+    def judged(old: Tree) -> tuple[Tree, Array]:
         new = improve(old)
-        return jax.tree.leaves(new), restless(*jax.lax.stop_gradient((old, new)))
+        return new, restless(*jax.lax.stop_gradient((old, new)))
 
-    traced = jax.make_jaxpr(flat)(leaves)  # so that all it closes over becomes an argument
-
-    def once(known: list[Any], own: list[Array]) -> list[Array]:
-        return jax.core.eval_jaxpr(traced.jaxpr, known, *own)
+    once, closure = opened(judged, start)
+    flag = jax.eval_shape(restless, start, start)
 
     @jax.custom_jvp
-    def quick(known: list[Any], first: list[Array]) -> list[Array]:
+    def quick(known: list[Any], first: Tree) -> Tree:
         def turn(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             old, going, count = fence(carry)
-            *new, still = once(known, old)
-            kept = [jnp.where(_over(going, a), a, b) for a, b in zip(new, old, strict=True)]
+            new, still = once(known, old)
+            kept = jax.tree.map(lambda a, b: jnp.where(_over(going, a), a, b), new, old)
             return kept, going & still, count + 1
 
-        carry = first, jnp.ones(traced.out_avals[-1].shape, bool), 0
+        carry = first, jnp.ones(flag.shape, bool), 0
         return jax.lax.while_loop(lambda c: anywhere(c[1]) & (c[2] < rounds), turn, carry)[0]
 
     @quick.defjvp
-    def _(given: Any, changes: Any) -> tuple[list[Array], list[Array]]:
-        def thorough(known: list[Any], first: list[Array]) -> list[Array]:
-            return _every_round(lambda own: once(known, own)[:-1], first, rounds)
+    def _(given: Any, changes: Any) -> tuple[Tree, Tree]:
+        def thorough(known: list[Any], first: Tree) -> Tree:
+            return _every_round(lambda old: once(known, old)[0], first, rounds)
 
         return quick(*given), jax.jvp(thorough, given, changes)[1]
 
-    return jax.tree.unflatten(structure, quick(list(traced.consts), leaves))
+    return quick(closure, start)
 
 
 def _every_round(improve: Callable[[Tree], Tree], start: Tree, rounds: int) -> Tree:

@@ -6,7 +6,7 @@ import numpy as np
 
 from diffphys.core.errors import DiffphysError
 from diffphys.geometry import triangles
-from diffphys.geometry.hulls import hull_of
+from diffphys.geometry.hulls import CUBE, hull_of
 from diffphys.geometry.meshes import ConvexHull, Mesh
 from diffphys.geometry.shapes import Box, Cylinder
 
@@ -64,7 +64,7 @@ def _triangles(shape: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(shape, Mesh):
         return shape.vertices * shape.scale, _closed(shape.vertices, shape.faces)
     if isinstance(shape, Box):
-        points = (np.indices((2, 2, 2)).reshape(3, -1).T - 0.5) * shape.size
+        points = CUBE * shape.size
     else:
         points = shape.points if isinstance(shape, ConvexHull) else _faceted(shape)
     return points, hull_of(points, "points").triangles.array

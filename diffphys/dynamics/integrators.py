@@ -101,12 +101,10 @@ INTEGRATORS = ("verlet", *STAGES, *EULERS)
 
 def _rate(bodies: Bodies, motion: Motion, forces: Forces, gone: ArrayLike) -> tuple[Rate, Any]:
     acceleration, remembered = forces(motion, gone)
-    velocity, (linear, angular) = (
-        _locally(motion, each) for each in (motion.velocity, acceleration)
-    )
-    return Rate(
-        velocity, Spatial(linear, angular + precession(bodies, velocity.angular))
-    ), remembered
+    velocity = _locally(motion, motion.velocity)
+    linear, angular = _locally(motion, acceleration)
+    angular += precession(bodies, velocity.angular)
+    return Rate(velocity, Spatial(linear, angular)), remembered
 
 
 def _locally(motion: Motion, both: Spatial) -> Spatial:

@@ -48,9 +48,8 @@ class Islands:
             return gather(new, new[:, None]), (new != old).any()
 
         alone = jnp.broadcast_to(jnp.arange(count)[:, None], (count, worlds))
-        return jax.lax.while_loop(lambda carry: carry[1], spread, (alone, jnp.array(True)))[0][
-            :, None
-        ]
+        labels, _ = jax.lax.while_loop(lambda carry: carry[1], spread, (alone, jnp.array(True)))
+        return labels[:, None]
 
     def on_bodies(self, sides: tuple[Index, ...], values: Array, most: float) -> Array:
         """For each moving body, the least of `most` and the values of the items that it is in."""

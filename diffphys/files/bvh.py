@@ -21,9 +21,8 @@ def read_bvh(path: PathLike, *, scale: float | None = None, up: str = "y") -> An
     """
     with located(path):
         size = 1.0 if scale is None else Numbers(positive=True).check("scale", scale)
-        turn = rotation_type().from_rotvec(
-            [(Choice(("y", "z")).check("up", up) == "y") * np.pi / 2, 0, 0]
-        )
+        y_up = Choice(("y", "z")).check("up", up) == "y"
+        turn = rotation_type().from_rotvec([y_up * np.pi / 2, 0, 0])
         words = iter(read_text(path).replace("{", " { ").replace("}", " } ").split())
         try:
             names, parents, offsets, channels = _hierarchy(words)
@@ -37,9 +36,8 @@ def read_bvh(path: PathLike, *, scale: float | None = None, up: str = "y") -> An
         for (bone, channel), column in zip(channels, table.T, strict=True):
             axis = "xyz".index(channel[0])
             if channel.endswith("rotation"):
-                turns[bone] *= rotation_type().from_rotvec(
-                    np.outer(column, np.eye(3)[axis]), degrees=True
-                )
+                angles = np.outer(column, np.eye(3)[axis])
+                turns[bone] *= rotation_type().from_rotvec(angles, degrees=True)
             elif bone == 0:
                 root[:, axis] = column
             else:

@@ -1,6 +1,5 @@
 """Scene files: the records that `build` takes, in TOML."""
 
-import copy
 import dataclasses
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -10,20 +9,18 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
-import tomli_w
 
 from diffphys.character.parts import Character
 from diffphys.cloth.parts import Cloth, SoftBody
 from diffphys.core.errors import DiffphysError, located, suggestion
 from diffphys.core.named import split_name
-from diffphys.core.records import Choice, Record
+from diffphys.core.records import Choice, Numbers, Record
 from diffphys.destruction.parts import Destructible
 from diffphys.dynamics.joints.parts import JOINTS, Actuator, Gear
-from diffphys.dynamics.parts import Body, Pair, Part, Plane, Spring
+from diffphys.dynamics.parts import Body, Pair, Plane, Spring
 from diffphys.files.disk import PathLike, check_format, read_text
 from diffphys.files.robots.robot import SUFFIXES, Robot
 from diffphys.geometry.compound import SHAPES, Piece
-from diffphys.geometry.mesh_files import read_mesh
 from diffphys.geometry.shapes import Shape
 from diffphys.ragdoll.ragdoll import Ragdoll
 from diffphys.simulation.build import build
@@ -80,15 +77,13 @@ class SceneFile:
         stored = {key: self.document[key] for key in SETTINGS if key in self.document}
         with nullcontext() if _is_robot(self.path) else located(self.path):
             parts: list[Any] = []
-            for part, _ in self._parts():
+            for part, _ in self.parts():
                 own, gravity = part._read() if isinstance(part, Robot) else (part, None)
                 parts.append(own)
-                stored |= (
-                    {"gravity": gravity} if gravity is not None and _is_robot(self.path) else {}
-                )
-            return _with_values(
-                *build(parts, **(stored | settings)), self.document.get("values", {})
-            )
+                if gravity is not None and _is_robot(self.path):
+                    stored["gravity"] = gravity
+            state, params = build(parts, **(stored | settings))
+            return _with_values(state, params, self.document.get("values", {}))
 
     def section(self, name: str, keys: list[str]) -> dict[str, Any]:
         """The [data] or [fit] table."""
@@ -97,40 +92,7 @@ class SceneFile:
             check_keys(table, keys)
         return dict(table)
 
-    def text_with(self, values: Mapping[str, Any]) -> str:
-        """The file's text, without its comments, and with these whole values in it.
-
-        Its mesh files get absolute paths, so that it can be saved in any folder.
-        """
-        scene = SceneFile(self.path, {"format": FORMAT} | copy.deepcopy(self.document))
-        tables = {
-            vars(part)["name"]: (part, table)
-            for part, table in scene._parts()
-            if isinstance(part, Part)
-        }
-        for name, value in values.items():
-            owner, *pieces, field = name.split(".") if "." in name else ("", name)
-            if owner and owner not in tables:
-                scene.document.setdefault("values", {})[name] = value
-                continue
-            scene.document.get("values", {}).pop(name, None)
-            part, table = tables[owner] if owner else (Settings(), scene.document)
-            if pieces:
-                table = table["shape"]["pieces"][int(pieces[0])]
-            fields = (Piece if pieces else part).__dataclass_fields__
-            if field not in fields and ("shape" not in table or isinstance(part, Destructible)):
-                scene.document.setdefault("values", {})[name] = value
-                continue
-            holder = table if field in fields else table["shape"]
-            if field == "vertices" and "file" in holder:
-                holder["faces"] = read_mesh(holder.pop("file"))[1].tolist()
-            holder[field] = value
-            for world, own in (("anchor", "anchor"), ("axis", "frame")):
-                if {f"{own}_a", f"{own}_b"} <= table.keys():
-                    table.pop(world, None)
-        return tomli_w.dumps(scene.document)
-
-    def _parts(self) -> Iterator[tuple[Record, dict[str, Any]]]:
+    def parts(self) -> Iterator[tuple[Record, dict[str, Any]]]:
         """Each part, and the table that it was made from."""
         for kind, part in PARTS.items():
             tables = self.document.get(kind, [])
@@ -156,10 +118,12 @@ def _with_values(state: State, params: Params, values: Any) -> tuple[State, Para
             raise DiffphysError('needs lines like "elbow.angle" = 0.5, with the name in quotes.')
         starts = {n: v for n, v in values.items() if n in state}
         rules = dict(params._static.rules)
-        for name in values.keys() - starts.keys():
+        for name in (name for name in values if name not in starts):
             params = params.replace({name: values[name]})
             whole = split_name(name)[0]
             rules[whole].check(whole, np.asarray(params[whole]))
+        for name, value in starts.items():
+            Numbers(shapes=None).check(name, value)
         return reset(state, params, starts) if starts else state, params
 
 

@@ -1,13 +1,12 @@
 """A state on disk: its values by name, which outlive the layout, and its solver memory."""
 
-import warnings
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffphys.core.errors import DiffphysError, DiffphysWarning, located, quoted
+from diffphys.core.errors import DiffphysError, located, quoted, warn
 from diffphys.files.archive import read_archive, write_archive
 from diffphys.files.disk import PathLike
 from diffphys.simulation.state import Params, State, state_layout
@@ -56,11 +55,9 @@ def read_state(path: PathLike, params: Params) -> State:
     if index.get("layout") == _signature(state) and shapes[0] == shapes[1]:
         state = state._with(memory)
     else:
-        warnings.warn(
+        warn(
             f"{path}: its solver memory does not fit this scene, and is dropped. The run goes on "
-            "from the same values, but not bit for bit.",
-            DiffphysWarning,
-            stacklevel=2,
+            "from the same values, but not bit for bit."
         )
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), state)
 

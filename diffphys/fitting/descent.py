@@ -59,10 +59,8 @@ def descend(
 
     moves = jax.tree.map(lambda bound: jnp.zeros(bound.shape), low)
     leaves, structure = jax.tree.flatten((moves, optimizer.init(moves)))
-    kept = journal.memory["descent"] or objective.unshifted(valley.point)._asdict() | {
-        "least": np.inf,
-        "losses": [],
-    }
+    fresh = objective.unshifted(valley.point)._asdict() | {"least": np.inf, "losses": []}
+    kept: dict[str, Any] = journal.memory["descent"] or fresh
     leaves = [jnp.asarray(np.asarray(kept.get(str(i), leaf))) for i, leaf in enumerate(leaves)]
     moves, memory = jax.tree.unflatten(structure, leaves)
     best = Candidate(kept["point"], kept["shifts"])

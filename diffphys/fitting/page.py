@@ -50,9 +50,8 @@ def overlay(folder: Path, result: FitResult, data: Trajectory) -> str:
             path = Path(scratch, "overlay.png")
             view.save(path, state, params, model, ghost=ghost)
             note = 'With the extra "view" installed, this plays in 3D.'
-            return _image("The model, and the data as a ghost", path.read_bytes()) + _each(
-                "p", [note]
-            )
+            picture = _image("The model, and the data as a ghost", path.read_bytes())
+            return picture + _each("p", [note])
     except DiffphysError as error:
         return _each("p", [f"There is no overlay. {error}"])
 

@@ -3,19 +3,14 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from diffphys.core.errors import DiffphysError, warn
-from diffphys.core.named import split_name
-from diffphys.dynamics.joints.parts import DistanceJoint
 from diffphys.files.disk import write_file
-from diffphys.files.scene import SceneFile, load
+from diffphys.files.scene import SceneFile
+from diffphys.fitting.fitted_scene import write_fitted_scene
 from diffphys.fitting.page import OVERLAY, overlay, page
 from diffphys.fitting.result import FitResult, plain
-from diffphys.simulation.reset import reset
-from diffphys.simulation.topology import MOTION_FIELDS
 from diffphys.simulation.trajectory import Trajectory
 from diffphys.view.plots import plot_comparison, plot_losses
 
@@ -31,7 +26,6 @@ FINDINGS = (
 )
 OUTCOME = ("loss", "losses", "warnings", "dropped", "finished")
 PLOTTED_RECORDINGS, PLOTTED_CHANNELS, TITLED_VALUES = 4, 6, 8
-PLACING = (".anchor_a", ".anchor_b", ".frame_a", ".frame_b", ".rest_length", ".length")
 
 Recordings = Sequence[tuple[Path, Trajectory]]
 
@@ -58,11 +52,7 @@ def write_report(
     document = {"format": FORMAT} | {name: getattr(result, name) for name in FINDINGS + OUTCOME}
     finite = json.loads(json.dumps(document), parse_constant=lambda _: None)
     write_file(summary, json.dumps(finite | {"recordings": starts}, indent=2) + "\n")
-    write_file(fitted_scene, scene.text_with(_scene_values(result, scene, targets)))
-    try:
-        load(fitted_scene)
-    except DiffphysError as error:
-        warn(f"The fitted scene needs a change before it loads. {error}")
+    write_fitted_scene(fitted_scene, scene, result, targets)
 
     cases = {}
     for number in np.unique(np.linspace(0, len(recordings) - 1, PLOTTED_RECORDINGS).astype(int)):
@@ -79,24 +69,6 @@ def write_report(
     }
     write_file(plot, pictures["Data and model"])
     write_file(report, page(result, fitted[0][1], pictures, overlay(folder, result, fitted[0][1])))
-
-
-def _scene_values(result: FitResult, scene: SceneFile, fitted: Sequence[str]) -> dict[str, Any]:
-    """The values to write into the scene, so that it loads as the model that was fitted."""
-    first, params = result.states[0], result.params
-    wholes = {split_name(name)[0] for name in fitted}
-    values = {name: params[name] for name in wholes if name in params}
-    starts = {name: first[name] for name in wholes if name in first}
-    if starts or any(name.endswith(PLACING) for name in values):
-        # What build derived from the start must not be derived again from another one.
-        values |= params.select(name for name in params if name.endswith(PLACING))
-        state = scene.build()[0]
-        rods = {joint.name for joint in params._static.joints if joint.type is DistanceJoint}
-        joints = state.select(n for n in state._static.coordinates if n.split(".")[0] not in rods)
-        moved = reset(state, params, (joints if not starts else {}) | starts)
-        bodies = [name for name in state if name.rpartition(".")[2] in MOTION_FIELDS]
-        values |= {name: moved[name] for name in bodies if (moved[name] != state[name]).any()}
-    return {name: plain(value) for name, value in values.items()}
 
 
 def _rounded(value: object) -> str:

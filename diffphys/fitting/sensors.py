@@ -107,11 +107,8 @@ def _aligned(offsets: np.ndarray, places: np.ndarray) -> np.ndarray:
     for turn, row in zip(turns, places, strict=True):
         seen = np.isfinite(row).all(1)
         if seen.sum() > 2 and np.linalg.matrix_rank(arms := _centred(offsets[seen]), 1e-6) > 1:
-            turn[:] = (
-                rotation_type()
-                .align_vectors(_centred(row[seen]), arms)[0]
-                .as_quat(scalar_first=True)
-            )
+            best, _ = rotation_type().align_vectors(_centred(row[seen]), arms)
+            turn[:] = best.as_quat(scalar_first=True)
     return turns
 
 

@@ -50,9 +50,8 @@ class Starts:
             np.hstack([none, *(bounds[n][i] for n in self.widths)]) for i in (0, 1)
         )
         scales = [observations.scales.get(name, 1e-30) for name in self.widths]
-        self.effects = self.doubts.mean(0) / np.repeat(
-            scales, np.array([*self.widths.values()], int)
-        )
+        widths = np.array([*self.widths.values()], int)
+        self.effects = self.doubts.mean(0) / np.repeat(scales, widths)
         """Each shift's doubt over the scale of its channel, or huge if that is not compared."""
 
     def by_name(self, pieces: np.ndarray, shifts: Any) -> dict[str, Any]:

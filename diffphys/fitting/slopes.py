@@ -107,9 +107,8 @@ def _slopes(
         errors = np.nan_to_num(flat.astype(float)).reshape(*sound.shape, *flat.shape[1:])
         ahead, behind = np.split(np.where(sound[..., None, None], errors, errors[0])[1:], 2)
         slopes = np.zeros((*errors.shape[1:], count))
-        slopes[..., moved] = np.moveaxis(
-            (ahead - behind) / np.where(spans, spans, 1)[..., None, None], 0, -1
-        )
+        quotients = (ahead - behind) / np.where(spans, spans, 1)[..., None, None]
+        slopes[..., moved] = np.moveaxis(quotients, 0, -1)
         bends[:, moved] += (((ahead + behind) / 2 - errors[0]) ** 2).sum((2, 3)).T * two_sided
         squares = (errors[0] ** 2).sum(-1)
         kind = objective.plan.loss

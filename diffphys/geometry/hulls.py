@@ -13,6 +13,8 @@ MOST_CORNERS, MOST_SIDES = 64, 8
 MOST_PIECES = 16
 FLAT = 1e-6
 """Points are flat if their thickness is below this fraction of their width."""
+CUBE = np.indices((2, 2, 2)).reshape(3, -1).T - 0.5
+"""The corners of a cube of size 1."""
 
 
 class Polytope(NamedTuple):

@@ -137,9 +137,9 @@ class Ragdoll(Preset):
         """
         if self.max_effort is None:
             raise DiffphysError(f"{self.label} has no motors. Give it a max_effort.")
-        (position, orientation, angles), (velocity, spin, rates) = self._aims(
-            animation, state["time"]
-        )
+        pose, speeds = self._aims(animation, state["time"])
+        position, orientation, angles = pose
+        velocity, spin, rates = speeds
         weights = self._weights(blend)
         root = f"{self._bodies[0]}_joint"
         hold = self.mass * (1 - weights) / (weights / ROOT_HOLD + 1 / FIRMEST)

@@ -93,9 +93,8 @@ class Animation:
         self.time = Numbers("s", ((-1,),)).check("time", time)
         count = len(self.time)
         self.root = Numbers("m", ((count, 3),)).check("root", root)
-        turns = Numbers("w, x, y, z", ((count, len(skeleton.names), 4),)).check(
-            "rotations", rotations
-        )
+        shape = count, len(skeleton.names), 4
+        turns = Numbers("w, x, y, z", (shape,)).check("rotations", rotations)
         lengths = np.linalg.norm(turns, axis=-1, keepdims=True)
         if not count or (np.diff(self.time) <= 0).any() or not lengths.all():
             raise DiffphysError("An animation needs times that rise, and rotations of length 1.")

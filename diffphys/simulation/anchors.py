@@ -1,12 +1,11 @@
 """Points and frames on bodies, worked out at build from where the bodies start."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffphys.core.errors import DiffphysError, DiffphysWarning
+from diffphys.core.errors import DiffphysError, warn
 from diffphys.core.turns import as_rotation, towards
 from diffphys.dynamics.joints.parts import DistanceJoint, Joint, SixDof, Slider
 from diffphys.dynamics.parts import WORLD, Body, Spring
@@ -63,11 +62,9 @@ def with_frames(joint: Joint, bodies: dict[str, Body]) -> Joint:
     )
     gap = np.linalg.norm(b.outside(joint.anchor_b) - a.outside(joint.anchor_a))
     if gap > APART and joint.compliance is None and not isinstance(joint, Slider | SixDof):
-        warnings.warn(
+        warn(
             f"{joint.label}: its anchors start {gap:.3g} m apart, and will be pulled together. "
-            "Move a body, or set the joint's position with diffphys.reset.",
-            DiffphysWarning,
-            stacklevel=2,
+            "Move a body, or set the joint's position with diffphys.reset."
         )
     return joint
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import jax
@@ -12,43 +11,30 @@ import numpy as np
 from diffphys.cloth import setup
 from diffphys.cloth.parts import Deformable
 from diffphys.core.errors import DiffphysError, located
-from diffphys.core.named import Layout, tabulate
-from diffphys.core.records import Numbers, Record
 from diffphys.destruction.parts import Destructible
 from diffphys.destruction.setup import Chunk, broken_up
-from diffphys.dynamics.joints.parts import Constraint, Joint
+from diffphys.dynamics.joints.parts import Joint
 from diffphys.dynamics.parts import (
     TRACE,
     WATER,
     Body,
-    Force,
-    Law,
     Pair,
     Part,
-    Plane,
     Preset,
     Spring,
 )
 from diffphys.simulation.anchors import with_frames, with_rest_length
 from diffphys.simulation.cloth.substeps import with_substeps
-from diffphys.simulation.contact.budget import choose_budget
 from diffphys.simulation.functions import user_constraints, user_forces
+from diffphys.simulation.parameters import interned, make_params
 from diffphys.simulation.readouts import with_coordinates
 from diffphys.simulation.relations import (
-    actuator_entries,
-    character_entries,
     check_names,
-    cloth_structure,
-    destructible_entries,
-    gear_entries,
-    joint_entries,
-    touching_parts,
-    vehicle_entries,
 )
 from diffphys.simulation.settings import Settings
 from diffphys.simulation.stability import check_integrator, check_stable, contact_defaults
 from diffphys.simulation.state import Params, State, state_layout
-from diffphys.simulation.topology import MOTION_FIELDS, BodyEntry, Link, Topology
+from diffphys.simulation.topology import MOTION_FIELDS, Topology
 from diffphys.simulation.vehicle.starting import check_suspension, with_rolling_wheels
 from diffphys.vehicle import setup as vehicle_setup
 from diffphys.vehicle.parts import Vehicle
@@ -76,12 +62,12 @@ def build(*parts: Part | Preset | Iterable[Any], **settings: Any) -> tuple[State
         raise DiffphysError("cloth_substeps would do nothing, as there is no cloth or soft body.")
     complete = [_completed(part, bodies, scene) for part in checked]
 
-    params = _params(scene, complete)
+    params = make_params(scene, complete)
     check_integrator(params._static)
     if scene.contact != "impulse":
-        params = _params(contact_defaults(params, scene), complete)
+        params = make_params(contact_defaults(params, scene), complete)
     if cloths:
-        params = Params(_interned(with_substeps(params, scene.cloth_substeps)), params._tables)
+        params = Params(interned(with_substeps(params, scene.cloth_substeps)), params._tables)
     state = _state(params._static, list(bodies.values()), cloths)
     check_stable(params)
     if vehicles := params._static.vehicles:
@@ -141,78 +127,6 @@ def _completed(part: Part, bodies: dict[str, Body], scene: Settings) -> Part:
         with located(part.label):
             scene.check_used(part)
     return part
-
-
-def _parameters(scene: Settings, parts: list[Any]) -> Iterator[tuple[str, Numbers, Any]]:
-    yield from (entry for entry in scene.numbers() if entry[0].startswith(("gravity", "contact_")))
-    for part in parts:
-        for field, rule, value in part.numbers():
-            if not (isinstance(part, Body | Deformable) and field in MOTION_FIELDS):
-                yield f"{part.name}.{field}", rule, value
-
-
-def _absent(parts: list[Any]) -> Iterator[tuple[str, str]]:
-    """Each number that a part could have been given, and what to do about it."""
-    for part in (part for part in parts if not isinstance(part, Chunk)):
-        for field in _optional_numbers(part):
-            fix = f"{part.label} was built without {field}. Give it one in the scene"
-            density = getattr(part, "density_field", "density")
-            if field in ("mass", density):
-                fix += f" in place of {density if field == 'mass' else 'mass'}"
-            if field in ("mass", "inertia") and isinstance(part, Body):
-                fix += ", or get the derived value from diffphys.read"
-            if field in ("anchor", "axis"):
-                own = "anchor" if field == "anchor" else "frame"
-                fix = f"build turns it into {own}_a and {own}_b, in the bodies' frames. Use those"
-            if isinstance(part, Vehicle) and field in part.unused():
-                fix = f"{part.label} has no use for it, as {part.unused()[field]}"
-            yield f"{part.name}.{field}", fix + "."
-
-
-def _optional_numbers(part: Record) -> list[str]:
-    return [
-        name
-        for name, field in part.__dataclass_fields__.items()
-        if isinstance(field.metadata.get("rule"), Numbers) and getattr(part, name) is None
-    ]
-
-
-def _params(scene: Settings, parts: list[Any]) -> Params:
-    entries = list(_parameters(scene, parts))
-    values = {name: np.asarray(value, float) for name, _, value in entries}
-    tables, arrays = tabulate(values)
-    touching = touching_parts(parts)
-    bundles = tuple(bundle for part in parts if isinstance(part, Law) for bundle in part.bundles())
-    topology = Topology(
-        dt=float(scene.dt),
-        substeps=scene.substeps,
-        integrator=scene.integrator,
-        contact=scene.contact,
-        sweeps=scene.sweeps,
-        restitution_threshold=float(scene.restitution_threshold),
-        bodies=tuple(BodyEntry(p.name, p.motion, p.massless) for p in parts if isinstance(p, Body)),
-        planes=tuple(part.name for part in parts if isinstance(part, Plane)),
-        springs=tuple(Link(p.name, p.a, p.b) for p in parts if isinstance(p, Spring)),
-        touching=replace(touching, budget=choose_budget(touching, scene.contact_budget, values)),
-        forces=tuple((p.name, p.function) for p in parts if isinstance(p, Force)),
-        joints=tuple(joint_entries(parts)),
-        gears=tuple(gear_entries(parts)),
-        actuators=tuple(actuator_entries(parts)),
-        constraints=tuple((p.name, p.function) for p in parts if isinstance(p, Constraint)),
-        cloth=cloth_structure(parts, touching),
-        vehicles=tuple(vehicle_entries(parts)),
-        characters=tuple(character_entries(parts)),
-        destructibles=tuple(destructible_entries(parts)),
-        layout=Layout(tables, bundles, tuple(_absent(parts))),
-        rules=tuple((name, rule) for name, rule, _ in entries),
-    )
-    return Params(_interned(topology), {key: jnp.asarray(array) for key, array in arrays.items()})
-
-
-@lru_cache(maxsize=64)
-def _interned(topology: Topology) -> Topology:
-    """The first of equal topologies, so that they compare by identity and share their slots."""
-    return topology
 
 
 def _state(topology: Topology, bodies: list[Body], cloths: list[Deformable]) -> State:

@@ -102,9 +102,8 @@ def readouts(topology: Topology) -> dict[str, tuple[Readout, int]]:
         (topology.joints, OF_JOINTS),
     )
     lists = Listed._fields if topology.touching.slots else ()
-    of_all = {"energy": (_energy, 0)} | {
-        f"contact_{field}": (of_scene(field), 0) for field in lists
-    }
+    of_all: dict[str, tuple[Readout, int]] = {"energy": (_energy, 0)}
+    of_all |= {f"contact_{field}": (of_scene(field), 0) for field in lists}
     of_systems = [*cloth_readouts(topology.cloth), *vehicle_readouts(topology)]
     of_all |= {name: (readout, 0) for name, readout in of_systems}
     of_parts = {

@@ -62,9 +62,7 @@ class Recorder:
             # At a traced index, all these slices compile to one kernel.
             places = fence([jnp.array(place) for place in range(len(names))])
             for name, place in zip(names, places, strict=True):
-                stored[name] = jax.lax.dynamic_index_in_dim(
-                    rows.tables[key], place, 1, keepdims=False
-                )
+                stored[name] = jax.lax.dynamic_index_in_dim(rows.tables[key], place, 1, False)
 
         channels = {}
         controls = used if self.record is None else {}

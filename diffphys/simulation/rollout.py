@@ -153,11 +153,10 @@ def _run(
 
     state, params = varied(state, params, {n: v for n, v in vary.items() if n not in steered})
     worlds = count_worlds(state=state, params=params, controls=shared, vary=own)
-    run = partial(_run_batch, plan, recorder, weights)
+    run: Callable[..., Any] = partial(_run_batch, plan, recorder, weights)
     has_functions = params._static.forces or params._static.constraints or plan.steered
-    rows, used, final = (run if has_functions else folding(run))(
-        (state, params, added(shared, own))
-    )
+    run = run if has_functions else folding(run)
+    rows, used, final = run((state, params, added(shared, own)))
     path = recorder.trajectory(rows, used)
     path._ending = (final, spread(params, worlds))
     return path if plan.batched else only_world(path)

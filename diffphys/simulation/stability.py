@@ -131,9 +131,8 @@ def _contact_inverse_masses(params: Params) -> dict[tuple[int, int], float]:
     reach = mobility.half + np.abs(mobility.center_of_mass)
     levers = np.maximum(np.roll(reach, 1, 1), np.roll(reach, 2, 1))
     turning = (levers**2 * np.diagonal(mobility.angular, axis1=1, axis2=2)).max(1)
-    each = np.maximum(mobility.linear, turning)[
-        np.arange(len(touching.parts)).clip(0, touching.bodies)
-    ]
+    rows = np.arange(len(touching.parts)).clip(0, touching.bodies)
+    each = np.maximum(mobility.linear, turning)[rows]
 
     points: dict[tuple[int, int], int] = {}
     if touching.budget:

@@ -40,6 +40,5 @@ def idle_speed(car: Car) -> Array:
 def clutch_capacity(car: Car, speed: Array) -> Array:
     """It opens as the engine slows, so that it never stalls."""
     low, high = BITE
-    return car["clutch_torque"] * guarded.clamp(
-        (speed / idle_speed(car) - low) / (high - low), 0, 1
-    )
+    closed = guarded.clamp((speed / idle_speed(car) - low) / (high - low), 0, 1)
+    return car["clutch_torque"] * closed

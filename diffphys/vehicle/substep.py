@@ -65,9 +65,8 @@ def advance(
     drag = radius * (grip.offset[0] + slope * (rim - travel[0]))
     power = engine_torque(car, works.engine_speed, demand(car, throttle, box))
     free = Shafts(works.engine_speed + gain.engine * power, works.wheel_speed - gain.wheels * drag)
-    brakes = car["rolling_resistance"] * load * radius + car["brake_torque"] * _within(
-        driver.brake, 0.0
-    )
+    brakes = car["rolling_resistance"] * load * radius
+    brakes += car["brake_torque"] * _within(driver.brake, 0.0)
     brakes += car["handbrake_torque"] * _within(driver.handbrake, 0.0)
     limits = _clutch(car, works.engine_speed, box), brakes
     speed, torques = driveline.solve(
@@ -105,9 +104,8 @@ def rolling(car: Car, works: Works, speed: Array, given: set[str]) -> Works:
     works = follow(works, wheel_speed=speed / car["wheel_radius"])
     if car.entry.powertrain == "automatic":
         works = follow(works, engaged_gear=gearbox.suited(car, _mean(works.wheel_speed)))
-    shaft = total(driveline.shares(car) * works.wheel_speed, 0) * gearbox.ratio(
-        car, works.engaged_gear
-    )
+    axle = total(driveline.shares(car) * works.wheel_speed, 0)
+    shaft = axle * gearbox.ratio(car, works.engaged_gear)
     electric = car.entry.powertrain == "electric"
     return follow(
         works, engine_speed=shaft if electric else guarded.at_least(shaft, idle_speed(car))

@@ -32,9 +32,8 @@ def body_meshes(params: Params) -> dict[int, Mesh]:
 
 
 def is_ball(params: Params, body: int) -> bool:
-    return [form.kind for owner, form in params._static.touching.forms if owner == body] == [
-        "sphere"
-    ]
+    kinds = [form.kind for owner, form in params._static.touching.forms if owner == body]
+    return kinds == ["sphere"]
 
 
 def _in_body(params: Params, form: Form) -> Mesh:

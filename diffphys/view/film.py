@@ -9,6 +9,7 @@ import numpy as np
 from diffphys.core.errors import DiffphysError
 from diffphys.core.records import Count, Numbers
 from diffphys.core.turns import as_rotation
+from diffphys.geometry.hulls import CUBE
 from diffphys.simulation.state import Params, State, check_together
 from diffphys.simulation.trajectory import Trajectory, check_single
 from diffphys.view.bodies import is_ball
@@ -77,7 +78,7 @@ def overview(drawing: Drawing, time: np.ndarray, aspect: float) -> Camera:
         [0.35, -1, 0.4] if (high - low)[0] >= 0.7 * (high - low)[1] else [1, -0.35, 0.4]
     )
     camera = looking(time, (low + high) / 2 + back, (low + high) / 2)
-    corners = (np.indices((2, 2, 2)).reshape(3, -1).T - 0.5) * (high - low)
+    corners = CUBE * (high - low)
     x, y, z = as_rotation(camera.orientation[0]).inv().apply(corners).T
     distance = (z + np.maximum(abs(x) / aspect, abs(y)) / np.tan(FIELD_OF_VIEW / 2)).max()
     return camera._replace(position=camera.target + back / np.linalg.norm(back) * distance)

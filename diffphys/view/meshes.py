@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from diffphys.geometry.hulls import hull_of
+from diffphys.geometry.hulls import CUBE, hull_of
 from diffphys.geometry.triangles import grid_triangles
 
 AROUND, RINGS = 24, 6
@@ -56,9 +56,8 @@ def _turned(profile: np.ndarray) -> Mesh:
 
 
 def _box(*size: float) -> Mesh:
-    corners = np.indices((2, 2, 2)).reshape(3, -1).T - 0.5
-    faces = hull_of(corners, "corners").triangles.array
-    return Mesh(corners * size, faces, np.zeros(len(faces), bool), smooth=False)
+    faces = hull_of(CUBE, "corners").triangles.array
+    return Mesh(CUBE * size, faces, np.zeros(len(faces), bool), smooth=False)
 
 
 def _sheet(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -95,9 +95,8 @@ class _Lens:
         local = (segments - self.eye) @ self.axes
         ends = self._screen(local[(local[..., 2] >= self.near).all(1)]) * (1, 1, 1.01)
         across = np.cross(ends[:, 1] - ends[:, 0], (0, 0, 1))
-        across *= max(self.middle[1] / 300, 0.5) / np.linalg.norm(across, axis=1)[:, None].clip(
-            1e-9
-        )
+        half_width = max(self.middle[1] / 300, 0.5)
+        across *= half_width / np.linalg.norm(across, axis=1)[:, None].clip(1e-9)
         corners = np.concatenate([ends + across[:, None], ends - across[:, None]], axis=1)
         triangles = corners[:, [0, 1, 2, 1, 2, 3]].reshape(-1, 3, 3)
         return triangles, np.tile((*colour, 255), (len(triangles), 1))
@@ -123,9 +122,8 @@ def _triangles(solids: Solids, frame: int, eye: np.ndarray) -> tuple[np.ndarray,
     """Their corners and colours, and whether each faces the light, and the eye."""
     mesh = solids.mesh
     turns = as_rotation(solids.orientation[frame]).as_matrix()
-    corners = (mesh.vertices @ turns.mT + solids.position[frame, :, None])[:, mesh.faces].reshape(
-        -1, 3, 3
-    )
+    vertices = mesh.vertices @ turns.mT + solids.position[frame, :, None]
+    corners = vertices[:, mesh.faces].reshape(-1, 3, 3)
     own = np.where(mesh.marked[:, None], marked_colours(solids)[:, None], solids.colours[:, None])
     return _shaded(corners, own.reshape(-1, 3), solids.opacity, eye)
 

@@ -193,8 +193,7 @@ def _check_address(host: str, port: int) -> None:
     if Count(low=0).check("port", port) > 65535:
         raise DiffphysError(f"port is {port}, but must be at most 65535.")
     try:
-        socket.create_server(
-            (host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ).close()
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, 0), family=family).close()
     except OSError as error:
         raise DiffphysError(f'host is "{host}", which cannot be served on: {error}.') from None

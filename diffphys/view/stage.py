@@ -26,7 +26,7 @@ def serving(host: str = LOOPBACK, port: int = 0) -> Iterator[Any]:
         import viser
     except ImportError:
         raise DiffphysError(
-            'The 3D viewer needs viser. In the project\'s folder, run: pip install ".[view]"'
+            'The 3D viewer needs viser. Run: pip install "diffphys[view]"'
         ) from None
     with redirect_stdout(io.StringIO()):
         server = viser.ViserServer(host=host, port=port, verbose=False)

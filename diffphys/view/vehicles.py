@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from diffphys.core.turns import rotation_type
 from diffphys.simulation.readouts import read
 from diffphys.simulation.state import Params, State
 from diffphys.simulation.worlds import lifted, spread
@@ -31,15 +32,11 @@ def wheels(
     poses: Poses, state: State, entry: Entry
 ) -> Iterator[tuple[Mesh, np.ndarray, np.ndarray]]:
     """The mesh, position and orientation of each. They stand on the ground that is drawn."""
-    from scipy.spatial.transform import Rotation  # slow to import
-
     name = entry.name
     params = poses.params
     frames = len(poses.position)
-    states = spread(lifted(state), frames)._with(
-        {"position": poses.position, "orientation": poses.orientation}
-    )
-    states = states.replace(poses.works)
+    placed = {"position": poses.position, "orientation": poses.orientation}
+    states = spread(lifted(state), frames)._with(placed).replace(poses.works)
     travel, steer = (
         np.asarray(read(states, params, f"{name}.wheel_{f}")) for f in ("travel", "steer")
     )
@@ -50,7 +47,7 @@ def wheels(
     )
     for i, (hub, radius) in enumerate(zip(params[f"{name}.wheels"], radii.tolist(), strict=True)):
         position = poses.point(entry.body, hub + travel[:, [i]] * (0, 0, 1))
-        turn = poses.turn(entry.body) * Rotation.from_euler("ZYX", turns[:, i])
+        turn = poses.turn(entry.body) * rotation_type().from_euler("ZYX", turns[:, i])
         yield (
             shape_mesh("cylinder", radius, WIDTH * radius),
             position,

@@ -125,9 +125,8 @@ def within_cone(normal: Array, wanted: Along, material: Material) -> Along:
         if friction is not None:
             part = Along(jnp.where(np.isin(rows, own), wanted.array, 0.0))
             limit, square = friction * normal, part.dot(part)
-            sticks = (limit > 0) & (
-                square <= guarded.at_least(limit**2, guarded.negligible(square))
-            )
+            held = guarded.at_least(limit**2, guarded.negligible(square))
+            sticks = (limit > 0) & (square <= held)
             slip = guarded.at_least(square, (faint * normal) ** 2)
             impulse += part * fence(jnp.where(sticks, 1.0, limit * guarded.inverse_sqrt(slip)))
     return fence(impulse)

@@ -98,9 +98,8 @@ def stop_row(
     error = correctable(stop.error, stop.compliance, h, drifts)
     acts = jnp.where(stop.hard, struck, stop.present)
     most = limits.strength * h
-    return elastic(error, stop.compliance, mobility, h, left * acts)._replace(
-        low=jnp.where(stop.side < 0, 0.0, -most), high=jnp.where(stop.side > 0, 0.0, most)
-    )
+    low, high = jnp.where(stop.side < 0, 0.0, -most), jnp.where(stop.side > 0, 0.0, most)
+    return elastic(error, stop.compliance, mobility, h, left * acts)._replace(low=low, high=high)
 
 
 def shifted(row: Row, stop: Stop, impulse: Array) -> Row:

@@ -130,14 +130,6 @@ class Limited(Moving):
     limit_compliance: Any = _per_axis("m/N or rad/(N m)", low=0)
     restitution: float | None = ruled(RESTITUTION, None)
 
-    def _check_together(self) -> None:
-        super()._check_together()
-        limits = [*self.lower_fields, *self.upper_fields]
-        if isinstance(self, Ranged) and self.lower is None and self.upper is None:
-            for name in ("limit_compliance", "restitution"):
-                if getattr(self, name) is not None and not isinstance(self, ConeTwist):
-                    raise DiffphysError(f"{name} would do nothing. Give {' or '.join(limits)} too.")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Ranged(Limited):
@@ -149,6 +141,10 @@ class Ranged(Limited):
     def _check_together(self) -> None:
         super()._check_together()
         _check_range(self.lower, self.upper)
+        if self.lower is None and self.upper is None and not isinstance(self, ConeTwist):
+            for name in ("limit_compliance", "restitution"):
+                if getattr(self, name) is not None:
+                    raise DiffphysError(f"{name} would do nothing. Give lower or upper too.")
 
 
 @dataclass(frozen=True)

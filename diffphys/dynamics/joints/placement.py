@@ -111,9 +111,8 @@ def place(frames: Frames, bodies: Bodies, motion: Motion, last: Vec3, wound: Vec
     frame_a, reach_a = frames.a.of(motion)
     frame_b, reach_b = frames.b.of(motion)
     known = (motion.position, motion.residue, motion.offset(bodies))
-    (at_a, residue_a, offset_a), (at_b, residue_b, offset_b) = (
-        at_bodies(known, end.body) for end in (frames.a, frames.b)
-    )
+    at_a, residue_a, offset_a = at_bodies(known, frames.a.body)
+    at_b, residue_b, offset_b = at_bodies(known, frames.b.body)
     apart = fence((at_b - at_a) + (reach_b - reach_a) + (residue_b - residue_a))
     axes = frame_a.matrix()
     offset, linear = axes.apply_transposed(apart), axes

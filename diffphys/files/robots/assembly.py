@@ -12,7 +12,7 @@ from diffphys.core.errors import DiffphysError
 from diffphys.core.turns import rotation_type, towards
 from diffphys.dynamics.joints.parts import JOINTS, Actuator, FixedJoint, Gear, Joint
 from diffphys.dynamics.parts import WORLD, Body, Pair, Part, Plane
-from diffphys.files.robots.model import Axis, Geom, Link, Mass, Model, frame_of, pose_of
+from diffphys.files.robots.model import Axis, Geom, Link, Mass, Mimic, Model, frame_of, pose_of
 from diffphys.geometry.compound import Compound
 
 
@@ -37,10 +37,8 @@ def merged_links(model: Model) -> list[Link]:
         home = homes[link.parent][0]
         frame = homes[link.parent][1] @ link.frame
         if home is None or link.axes or link.floats or (link.mass.mass > 0 and not model.merges):
-            kept[link.name], homes[link.name] = (
-                replace(link, parent=home, frame=frame),
-                (link.name, np.eye(4)),
-            )
+            kept[link.name] = replace(link, parent=home, frame=frame)
+            homes[link.name] = link.name, np.eye(4)
             continue
         host, homes[link.name] = kept[home], (home, frame)
         host.mass = Mass.total([host.mass, link.mass.moved(frame)])
@@ -60,24 +58,22 @@ class Assembly:
         self.placed: dict[str | None, Placed] = {None: Placed(WORLD, base, [], None)}
         for name, link in zip(names, links, strict=True):
             self.placed[link.name] = self._link(name, link, self.placed[link.parent])
-        for follower, leader, ratio, offset in model.mimics:
-            if leader not in self.joints:
-                raise DiffphysError(
-                    f'"{follower}" mimics "{leader}", which is no joint that moves.'
-                )
-            name = self._name(f"{follower}_mimic", "gear")
-            ends = (self.joints[leader], self.joints[follower])
-            self.parts.append(Gear(name, *ends, ratio=ratio, offset=offset))
-        for fields in model.actuators:
-            names_given: dict[str, Any] = {
-                "name": self._name(fields["name"], "motor"),
-                "joint": self.joints[fields["joint"]],
-            }
-            self.parts.append(Actuator(**fields | names_given))
+        self.parts += map(self._gear, model.mimics)
+        self.parts += map(self._actuator, model.actuators)
         scenery = [self._scenery(geom, base, number) for number, geom in enumerate(model.scenery)]
-        self.parts += self._pairs(
-            [each for each in (*self.placed.values(), *scenery) if each.geoms]
-        )
+        solid = [each for each in (*self.placed.values(), *scenery) if each.geoms]
+        self.parts += self._pairs(solid)
+
+    def _gear(self, mimic: Mimic) -> Gear:
+        follower, leader, ratio, offset = mimic
+        if leader not in self.joints:
+            raise DiffphysError(f'"{follower}" mimics "{leader}", which is no joint that moves.')
+        name = self._name(f"{follower}_mimic", "gear")
+        return Gear(name, self.joints[leader], self.joints[follower], ratio=ratio, offset=offset)
+
+    def _actuator(self, fields: dict[str, Any]) -> Actuator:
+        name = self._name(fields["name"], "motor")
+        return replace(Actuator(**fields), name=name, joint=self.joints[fields["joint"]])
 
     def _name(self, wanted: str, kind: str) -> str:
         name = self.prefix + re.sub(r"[.\[\]]", "_", wanted.strip())
@@ -89,34 +85,7 @@ class Assembly:
     def _link(self, name: str, link: Link, parent: Placed) -> Placed:
         if any(geom.shape is None for geom in link.geoms):
             raise DiffphysError(f'"{link.name}" has a plane, which only the world can have.')
-        frame = parent.frame @ link.frame
-        holder = (parent.name, parent.frame if parent.name != WORLD else np.eye(4))
-        for axis in link.axes:
-            joint = self.joints[axis.name] = self._name(axis.name, "joint")
-            body = name if axis is link.axes[-1] else self._name(f"{axis.name}_link", "link")
-            own = frame_of(
-                axis.anchor,
-                None if axis.kind == "point_joint" else towards(axis.direction, (1, 0, 0)),
-            )
-            zero = frame @ own @ _motion(axis, -axis.reference)
-            frame = (
-                zero
-                @ _motion(axis, self.starts.get(axis.name, axis.reference))
-                @ np.linalg.inv(own)
-            )
-            anchor_a, frame_a = pose_of(np.linalg.inv(holder[1]) @ zero)
-            anchor_b, frame_b = pose_of(own)
-            ends: dict[str, Any] = {
-                "anchor_a": anchor_a,
-                "frame_a": frame_a,
-                "anchor_b": anchor_b,
-                "frame_b": frame_b,
-            }
-            self.parts.append(JOINTS[axis.kind](joint, holder[0], body, **ends, **axis.fields))
-            if body != name:
-                self.parts.append(Body(body, None, massless=True, **_pose(frame)))
-            holder = body, frame
-
+        frame = self._joints(name, link, parent)
         own_weld = bool(link.axes or link.floats)
         if not own_weld and parent.weld:
             self.parts.append(
@@ -129,6 +98,34 @@ class Assembly:
         )
         welds = (name, parent.weld) if own_weld else (parent.weld, parent.above)
         return Placed(name, frame, link.geoms, *welds)
+
+    def _joints(self, name: str, link: Link, parent: Placed) -> np.ndarray:
+        """Add a link's joints, and massless bodies between them. Returns where the link starts."""
+        frame = parent.frame @ link.frame
+        holder = (parent.name, parent.frame if parent.name != WORLD else np.eye(4))
+        for axis in link.axes:
+            joint = self.joints[axis.name] = self._name(axis.name, "joint")
+            body = name if axis is link.axes[-1] else self._name(f"{axis.name}_link", "link")
+            own = frame_of(
+                axis.anchor,
+                None if axis.kind == "point_joint" else towards(axis.direction, (1, 0, 0)),
+            )
+            zero = frame @ own @ _motion(axis, -axis.reference)
+            start = _motion(axis, self.starts.get(axis.name, axis.reference))
+            frame = zero @ start @ np.linalg.inv(own)
+            anchor_a, frame_a = pose_of(np.linalg.inv(holder[1]) @ zero)
+            anchor_b, frame_b = pose_of(own)
+            ends: dict[str, Any] = {
+                "anchor_a": anchor_a,
+                "frame_a": frame_a,
+                "anchor_b": anchor_b,
+                "frame_b": frame_b,
+            }
+            self.parts.append(JOINTS[axis.kind](joint, holder[0], body, **ends, **axis.fields))
+            if body != name:
+                self.parts.append(Body(body, None, massless=True, **_pose(frame)))
+            holder = body, frame
+        return frame
 
     def _inertia(self, link: Link) -> dict[str, Any]:
         if not np.isfinite(link.mass.inertia).all():

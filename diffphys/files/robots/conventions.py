@@ -92,9 +92,7 @@ class Conventions:
             raise self.compiler.error(f'eulerseq is "{order}", but must be three of x, y and z.')
         for letter, angle in zip(order, element.numbers("euler", (0, 0, 0)), strict=True):
             step = rotation.from_euler(letter, angle * self.angle)
-            turn = (
-                turn * step if letter.islower() else step * turn
-            )  # small letters move with the body
+            turn = turn * step if letter.islower() else step * turn  # small ones turn with the body
         return turn
 
 

@@ -103,9 +103,8 @@ class _Reader:
 
     def _inertial(self, element: Element) -> Mass:
         xx, yy, zz, xy, xz, yz = element.numbers("fullinertia", np.zeros(6))
-        tensor = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) + np.diag(
-            element.numbers("diaginertia", (0, 0, 0))
-        )
+        moments = element.numbers("diaginertia", (0, 0, 0))
+        tensor = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) + np.diag(moments)
         return Mass(element.number("mass"), np.zeros(3), tensor).moved(self.rules.frame(element))
 
     def _joint(self, element: Element, frame: np.ndarray, link: Link) -> None:

@@ -60,9 +60,8 @@ def _link(element: Element, meshes: MeshSearch, model: Model) -> Link:
     if inertial := next(iter(element.all("inertial")), None):
         given = inertial.child("inertia")
         tensor = np.array([[given.number(key, 0.0) for key in row] for row in TENSOR])
-        mass = Mass(inertial.child("mass").number("value"), np.zeros(3), tensor).moved(
-            _origin(inertial)
-        )
+        kilograms = inertial.child("mass").number("value")
+        mass = Mass(kilograms, np.zeros(3), tensor).moved(_origin(inertial))
         if mass.mass < 0:
             raise element.error(f"mass is {mass.mass:g}, but must not be below 0 (kg).")
     else:

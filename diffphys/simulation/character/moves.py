@@ -60,42 +60,44 @@ def walked(model: Model, state: State, control: Control) -> tuple[State, Control
 
     Each walks in turn, among the other bodies as they will be at the end of the step.
     """
-    topology, dt = model.topology, model.topology.dt
-    walkers = np.isin(
-        np.arange(len(topology.bodies)), [entry.body for entry in topology.characters]
-    )
-    waiting = walkers | topology.moves("static")
+    topology = model.topology
+    waiting = topology.moves("static")
+    waiting[[entry.body for entry in topology.characters]] = True
+    movers = np.flatnonzero(topology.moves("dynamic"))
     for entry in topology.characters:
-        motion = unpack_motion(state, model.bodies)
-        motion = motion._replace(velocity=motion.velocity.times(~waiting[:, None] * 1.0))
-        ahead = drift(model.bodies, motion, dt)
-        own = {field: state._tables[f"{entry.name}.{field}"][0] for field in NAMED | MEMORY}
-        wish = Wish(
-            *(control.get(f"{entry.name}.{n}", jnp.zeros((*s, 1))) for n, s in CONTROLS.items())
-        )
-        fields = fields_of(model.params, entry.name)
-        feet, lowering, _ = stature(model.params, entry.name)
-        own, velocity, force, pushed = each_world(
-            partial(_stride, topology, entry),
-            derive_scenery(as_they_stand(model.params, state), any_convex=True),
-            [_probe(model, entry, ahead, down) for down in (0.0, 1.0)],
-            Poses(ahead.position, ahead.axes),
-            _parts(model, motion),
-            (Gait(*(fields[name] for name in Gait._fields)), wish, own),
-            (feet, lowering, model.gravity.array[0]),
-        )
-        sunk = (own["crouched"] - state._tables[f"{entry.name}.crouched"][0]) * lowering
-        tables = {f"{entry.name}.{field}": value[None] for field, value in own.items()}
-        tables["position"] = state._tables["position"].at[entry.body, 2].add(-sunk)
-        state = state._with(
-            tables | {"velocity": state._tables["velocity"].at[entry.body].set(velocity)}
-        )
+        state, force, pushed = _walked(model, entry, state, control, ~waiting)
         waiting[entry.body] = False
-        movers = np.flatnonzero(topology.moves("dynamic"))
-        control = added(
-            control, {f"{topology.bodies[i].name}.force": force * (pushed == i) for i in movers}
-        )
+        pushes = {f"{topology.bodies[i].name}.force": force * (pushed == i) for i in movers}
+        control = added(control, pushes)
     return state, control
+
+
+def _walked(
+    model: Model, entry: CharacterEntry, state: State, control: Control, moving: np.ndarray
+) -> tuple[State, Array, Array]:
+    """The state after one character has chosen its way, its push, and the body that gets it."""
+    name, tables = entry.name, state._tables
+    motion = unpack_motion(state, model.bodies)
+    motion = motion._replace(velocity=motion.velocity.times(moving[:, None] * 1.0))
+    ahead = drift(model.bodies, motion, model.topology.dt)
+    own = {field: tables[f"{name}.{field}"][0] for field in NAMED | MEMORY}
+    wish = Wish(*(control.get(f"{name}.{n}", jnp.zeros((*s, 1))) for n, s in CONTROLS.items()))
+    fields = fields_of(model.params, name)
+    feet, lowering, _ = stature(model.params, name)
+    new, velocity, force, pushed = each_world(
+        partial(_stride, model.topology, entry),
+        derive_scenery(as_they_stand(model.params, state), any_convex=True),
+        [_probe(model, entry, ahead, down) for down in (0.0, 1.0)],
+        Poses(ahead.position, ahead.axes),
+        _parts(model, motion),
+        (Gait(*(fields[field] for field in Gait._fields)), wish, own),
+        (feet, lowering, model.gravity.array[0]),
+    )
+    sunk = (new["crouched"] - own["crouched"]) * lowering
+    changed = {f"{name}.{field}": value[None] for field, value in new.items()}
+    changed["position"] = tables["position"].at[entry.body, 2].add(-sunk)
+    changed["velocity"] = tables["velocity"].at[entry.body].set(velocity)
+    return state._with(changed), force, pushed
 
 
 def _parts(model: Model, motion: Motion) -> Parts:

@@ -57,7 +57,6 @@ def _width(form: Form, values: Values) -> float:
     if form.polytope:
         corners = _points(form, values)[form.polytope.corners.array]
         return float(np.linalg.norm(np.ptp(corners, axis=0)))
-        return float(np.linalg.norm(np.ptp(_points(form, values), axis=0)))
     return 2 * size("radius") + size("length") + size("size")
 
 

@@ -204,9 +204,8 @@ def _hulls(params: Params, forms: Sequence[Form]) -> tuple[Collider, Vec3]:
     corners = corners - center[:, None]
     axes = _unturned(len(forms))
     half = Vec3(jax.lax.stop_gradient(jnp.abs(corners).max(1)))
-    return Collider(_from_origins(Vec3(center), forms), axes, half, jnp.zeros_like(half.x)), Vec3(
-        corners
-    )
+    collider = Collider(_from_origins(Vec3(center), forms), axes, half, jnp.zeros_like(half.x))
+    return collider, Vec3(corners)
 
 
 def _planes(params: Params) -> Collider | None:

@@ -52,6 +52,7 @@ def break_events(
                 BreakEvent(float(bonds.break_time[at]), part, at[-1], place, impulse, world)
             )
     events.sort(key=lambda event: event.time)
-    for event in events if function else ():
-        function(event)  # type: ignore[misc]
+    if function:
+        for event in events:
+            function(event)
     return events

@@ -223,9 +223,8 @@ def _cones(values: _Values) -> Vec3:
     for row, joint in enumerate(values.structure.joints):
         inverse = values.zero
         if joint.type is ConeTwist:
-            inverse = 1 / column(values.params, [f"{joint.name}.swing"]).reshape(
-                -1, inverse.shape[1]
-            )
+            swing = column(values.params, [f"{joint.name}.swing"])
+            inverse = 1 / swing.reshape(-1, inverse.shape[1])
         pieces.append(([row], Vec3.of(values.zero, inverse[:1], inverse[-1:])))
     return fence(merge(pieces))
 

@@ -37,9 +37,8 @@ class JointSpace:
             if b.motion == "dynamic" and i not in carried
         ]
         places = state_layout(topology).places
-        self._shapes = {
-            name: table.shape[1:] for name, (table, _) in places.items()
-        } | topology.controls
+        stored = {name: table.shape[1:] for name, (table, _) in places.items()}
+        self._shapes = stored | topology.controls
 
         def names(of_roots: Iterable[str], of_joints: Iterable[str]) -> list[str]:
             wanted = [f"{root}.{field}" for root in roots for field in of_roots]
@@ -61,15 +60,13 @@ class JointSpace:
     def set(self, state: State, positions: Any = None, velocities: Any = None) -> State:
         """The state with these coordinates, and with its bodies where they put them."""
         values = self._split("positions", positions, self.position_names)
-        return reset(
-            state, self._params, values | self._split("velocities", velocities, self.velocity_names)
-        )
+        values |= self._split("velocities", velocities, self.velocity_names)
+        return reset(state, self._params, values)
 
     def control(self, efforts: Any = None, inputs: Any = None) -> dict[str, Array]:
         """The control that has these efforts on the joints, and these inputs of the actuators."""
-        return self._split("efforts", efforts, self.effort_names) | self._split(
-            "inputs", inputs, self.input_names
-        )
+        of_joints = self._split("efforts", efforts, self.effort_names)
+        return of_joints | self._split("inputs", inputs, self.input_names)
 
     def _joined(self, source: Any, names: list[str]) -> Array:
         pieces = [source[name] if self._shapes[name] else source[name][..., None] for name in names]

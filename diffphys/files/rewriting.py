@@ -1,0 +1,55 @@
+"""Putting new values into the text of a scene file."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import tomli_w
+
+from diffphys.core.records import Record
+from diffphys.destruction.parts import Destructible
+from diffphys.dynamics.parts import Part
+from diffphys.files.scene import FORMAT, SceneFile
+from diffphys.geometry.compound import Piece
+from diffphys.geometry.mesh_files import read_mesh
+from diffphys.simulation.settings import Settings
+
+
+def text_with(
+    file: SceneFile, values: Mapping[str, Any], afterwards: Mapping[str, Any] | None = None
+) -> str:
+    """The file's text, without its comments, and with these whole values in it.
+
+    Those to be set `afterwards` go in [values]. Its mesh files get absolute paths, so that it can
+    be saved in any folder.
+    """
+    document: dict[str, Any] = {"format": FORMAT} | copy.deepcopy(file.document)
+    parts = SceneFile(file.path, document).parts()
+    tables: dict[str, tuple[Record, dict[str, Any]]] = {"": (Settings(), document)}
+    tables |= {vars(part)["name"]: (part, table) for part, table in parts if isinstance(part, Part)}
+    for name, value in values.items():
+        owner, *pieces, field = name.split(".") if "." in name else ("", name)
+        if owner in tables and _put(*tables[owner], pieces, field, value):
+            document.get("values", {}).pop(name, None)
+        else:
+            document.setdefault("values", {})[name] = value
+    if afterwards:
+        document.setdefault("values", {}).update(afterwards)
+    return tomli_w.dumps(document)
+
+
+def _put(part: Record, table: dict[str, Any], pieces: list[str], field: str, value: Any) -> bool:
+    """Set a field in a part's table or in its shape's, if either has a place for it."""
+    if pieces:
+        table = table["shape"]["pieces"][int(pieces[0])]
+    own = field in (Piece if pieces else part).__dataclass_fields__
+    if not own and ("shape" not in table or isinstance(part, Destructible)):
+        return False
+    holder = table if own else table["shape"]
+    if field == "vertices" and "file" in holder:
+        holder["faces"] = read_mesh(holder.pop("file"))[1].tolist()
+    holder[field] = value
+    for in_world, in_bodies in (("anchor", "anchor"), ("axis", "frame")):
+        if {f"{in_bodies}_a", f"{in_bodies}_b"} <= table.keys():
+            table.pop(in_world, None)
+    return True
