@@ -1,6 +1,7 @@
 """Bad input gets a message that names the cause and the fix."""
 
 import re
+from operator import setitem
 
 import jax
 import numpy as np
@@ -86,6 +87,9 @@ CASES = {
     "steps is missing": lambda: dp.rollout(*ball()),
     'The scene has no "ball.speed"': lambda: dp.rollout(*ball(), 1, record=["ball.speed"]),
     "policy: the function returned int": lambda: dp.rollout(*ball(), 1, policy=lambda _: 0),
+    'Use state = state.replace({"ball.position"': lambda: setitem(ball()[0], "ball.position", 0),
+    "To change it, build the scene again": lambda: dp.batch(*ball(), {"dt": [0.1, 0.2]}),
+    'Did you mean "follow"': lambda: dp.view.save("a.png", *ball(), folow="ball"),
     "same number of worlds": lambda: dp.batch(
         *ball(), {"ball.mass": [1, 2], "ball.radius": [1] * 3}
     ),
@@ -108,3 +112,9 @@ CASES = {
 def test_mistake_is_named(message, mistake):
     with pytest.raises(dp.DiffphysError, match=re.escape(message)):
         mistake()
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(dp.DiffphysWarning, match="scale=") as caught:
+        dp.read_trajectory({"t": np.arange(9), "z": 1000 * np.arange(9)}, body="ball")
+    assert caught[0].filename == __file__

@@ -100,7 +100,7 @@ def test_real_files_say_what_is_wrong_with_them():
 def test_joints_springs_and_actuators_of_mjcf_move_as_in_mujoco(urdf):
     model, data, state, params = posed(urdf(MJCF, name="a.xml"))
     assert_same_bodies(model, data, state, params)
-    space, inputs = dp.JointSpace(params), np.repeat([[0.5, 1.0], [-0.1, -0.6]], 120, axis=0)
+    space, inputs = dp.JointSpace(params), np.repeat([[0.5, 1.0], [-0.3, -0.6]], 120, axis=0)
     path = dp.rollout(state, params, controls=space.control(inputs=inputs))
     for row, positions in zip(inputs, space.positions(path)[1:], strict=True):
         data.ctrl[:] = row
@@ -112,7 +112,7 @@ def test_joints_springs_and_actuators_of_mjcf_move_as_in_mujoco(urdf):
             dp.rollout(state, params, controls=space.control(inputs=inputs)).final
         )[1]
 
-    names = ["turn.gain", "turn.upper", "yaw.stiffness", "yaw.rest"]
+    names = ["turn.gain", "turn.lower", "turn.upper", "yaw.stiffness", "yaw.rest"]
     slopes = jax.jacfwd(lambda values: end(params.replace(values)))(params.select(names))
     for name in names:
         ahead, behind = (end(params.replace({name: params[name] * f})) for f in (1.1, 0.9))

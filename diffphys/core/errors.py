@@ -1,6 +1,7 @@
 """The errors and warnings that users see, and helpers for wording them."""
 
 import difflib
+import inspect
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -52,4 +53,10 @@ def located(where: object) -> Iterator[None]:
 
 
 def warn(message: str) -> None:
-    warnings.warn(_PLACE.get() + message, DiffphysWarning, stacklevel=2)
+    """The warning points at the user's own line: the one that first called the package."""
+    frame, modules = inspect.currentframe(), []
+    while frame:
+        modules.append(frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    outermost = max(i for i, name in enumerate(modules) if name.startswith("diffphys."))
+    warnings.warn(_PLACE.get() + message, DiffphysWarning, stacklevel=outermost + 2)

@@ -159,6 +159,10 @@ class Named:
             )
         return stored[_trailing(index, len(table.shape))]
 
+    def __setitem__(self, name: str, value: Any) -> None:
+        kind = type(self).__name__.lower()
+        raise DiffphysError(f'It cannot change. Use {kind} = {kind}.replace({{"{name}": value}}).')
+
     def __contains__(self, name: str) -> bool:
         return split_name(name)[0] in self._layout.places or bool(self._layout.bundle(name))
 

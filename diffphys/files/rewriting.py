@@ -1,10 +1,11 @@
 """Putting new values into the text of a scene file."""
 
 import copy
+import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-import tomli_w
+import tomlkit
 
 from diffphys.core.records import Record
 from diffphys.destruction.parts import Destructible
@@ -18,7 +19,7 @@ from diffphys.simulation.settings import Settings
 def text_with(
     file: SceneFile, values: Mapping[str, Any], afterwards: Mapping[str, Any] | None = None
 ) -> str:
-    """The file's text, without its comments, and with these whole values in it.
+    """The file's text, with these whole values in it.
 
     Those to be set `afterwards` go in [values]. Its mesh files get absolute paths, so that it can
     be saved in any folder.
@@ -35,7 +36,24 @@ def text_with(
             document.setdefault("values", {})[name] = value
     if afterwards:
         document.setdefault("values", {}).update(afterwards)
-    return tomli_w.dumps(document)
+    text = tomlkit.parse(file.text)
+    _update(text, tomllib.loads(file.text), document)
+    return tomlkit.dumps(text)
+
+
+def _update(text: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
+    """Change only what differs, which keeps the comments and the layout of the rest."""
+    for key in old.keys() - new.keys():
+        del text[key]
+    for key, value in new.items():
+        before = old.get(key)
+        if isinstance(before, dict):
+            _update(text[key], before, value)
+        elif isinstance(before, list) and before and isinstance(before[0], dict):
+            for tables in zip(text[key], before, value, strict=True):
+                _update(*tables)
+        elif before != value:
+            text[key] = value
 
 
 def _put(part: Record, table: dict[str, Any], pieces: list[str], field: str, value: Any) -> bool:

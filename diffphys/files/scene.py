@@ -59,19 +59,21 @@ def _is_robot(path: PathLike) -> bool:
 class SceneFile:
     path: PathLike
     document: dict[str, Any]
+    text: str = ""
 
     @staticmethod
     def read(path: PathLike) -> "SceneFile":
         if _is_robot(path):
             return SceneFile(path, {"robot": [{"file": str(Path(path).absolute())}]})
         with located(path):
+            text = read_text(path)
             try:
-                document = tomllib.loads(read_text(path))
+                document = tomllib.loads(text)
             except tomllib.TOMLDecodeError as error:
                 raise DiffphysError(f"is not valid TOML: {error}.") from None
             check_format(document.get("format", FORMAT), FORMAT)
             check_keys(document, ["format", *SETTINGS, *PARTS, *SECTIONS])
-        return SceneFile(path, document)
+        return SceneFile(path, document, text)
 
     def build(self, **settings: Any) -> tuple[State, Params]:
         stored = {key: self.document[key] for key in SETTINGS if key in self.document}

@@ -85,6 +85,8 @@ def _parameters(scene: Settings, parts: list[Any]) -> Iterator[tuple[str, Number
 
 def _absent(parts: list[Any]) -> Iterator[tuple[str, str]]:
     """Each number that a part could have been given, and what to do about it."""
+    for name in ("dt", "substeps", "sweeps", "restitution_threshold"):
+        yield name, "it is part of the scene's structure. To change it, build the scene again."
     for part in (part for part in parts if not isinstance(part, Chunk)):
         for field in _optional_numbers(part):
             fix = f"{part.label} was built without {field}. Give it one in the scene"

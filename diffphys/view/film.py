@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from diffphys.core.errors import DiffphysError
+from diffphys.core.errors import DiffphysError, suggestion
 from diffphys.core.records import Count, Numbers
 from diffphys.core.turns import as_rotation
 from diffphys.geometry.hulls import CUBE
@@ -23,6 +23,7 @@ FIELD_OF_VIEW = np.radians(40)
 """From the bottom of the picture to the top."""
 USUAL_WORLDS, MOST_FRAMES = 8, 20_000
 FOLLOW_SMOOTHING = 0.1
+OPTIONS = ("follow", "camera", "ghost", "trace", "contacts", "worlds", "fps")
 
 
 class Film(NamedTuple):
@@ -45,9 +46,12 @@ def make_film(
     contacts: bool = False,
     worlds: Sequence[int] | None = None,
     fps: float = 30.0,
+    **unknown: Any,
 ) -> Film:
     """See `save` for the options."""
     check_together(state, params)
+    for key in unknown:
+        raise DiffphysError(f'unknown option "{key}". {suggestion(key, OPTIONS)}')
     fps = float(Numbers(positive=True, high=1000).check("fps", fps))
     if camera is not None and (follow is not None or not isinstance(camera, Camera)):
         raise DiffphysError("camera must be a Camera, such as chase_camera gives, without follow.")

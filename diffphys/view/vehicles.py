@@ -1,13 +1,16 @@
 """Vehicles in a drawing: where their wheels are, and where to follow them from."""
 
 from collections.abc import Iterator
+from functools import partial
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from diffphys.core.turns import rotation_type
 from diffphys.simulation.readouts import read
 from diffphys.simulation.state import Params, State
-from diffphys.simulation.worlds import lifted, spread
 from diffphys.vehicle.setup import Entry
 from diffphys.view.cameras import BEHIND
 from diffphys.view.meshes import Mesh, shape_mesh
@@ -34,12 +37,10 @@ def wheels(
     """The mesh, position and orientation of each. They stand on the ground that is drawn."""
     name = entry.name
     params = poses.params
-    frames = len(poses.position)
-    placed = {"position": poses.position, "orientation": poses.orientation}
-    states = spread(lifted(state), frames)._with(placed).replace(poses.works)
-    travel, steer = (
-        np.asarray(read(states, params, f"{name}.wheel_{f}")) for f in ("travel", "steer")
-    )
+    fixed = jax.device_put((state, params))
+    frames = poses.position, poses.orientation, poses.works[f"{name}.lagged_steering"]
+    each = [_struts(name, *fixed, *frame) for frame in zip(*frames, strict=True)]
+    travel, steer = np.stack(each, axis=1)
     radii = np.atleast_1d(params[f"{name}.wheel_radius"])
     radii = radii if len(radii) == entry.count else radii.take(entry.axles, mode="clip")
     turns = np.stack(
@@ -53,3 +54,13 @@ def wheels(
             position,
             turn.as_quat(scalar_first=True),
         )
+
+
+@partial(jax.jit, static_argnums=0)
+def _struts(
+    name: str, state: State, params: Params, position: Array, orientation: Array, steering: Array
+) -> Array:
+    """The travel and the angle of each wheel in one frame, so that all films share a compile."""
+    state = state._with({"position": position, "orientation": orientation})
+    state = state.replace({f"{name}.lagged_steering": steering})
+    return jnp.stack([read(state, params, f"{name}.wheel_{f}") for f in ("travel", "steer")])
