@@ -57,18 +57,24 @@ class Limits:
         return self.offset * 0.0
 
     def apply(self, now: Now, memory: Vec3) -> tuple[Now, Vec3]:
+        """It works on small moves. Rounding of the offset would otherwise shake the forces."""
         time = now.time + self.h
         travel = (now.shift + now.velocity * self.h).array[:, self.which]
-        ahead = place = fence(self.offset + Vec3(travel) - self.velocity * time)
+        ahead = move = fence(Vec3(travel) - self.velocity * time)
         if self.backstop:
             depth, normal, rate = self.backstop
             depth = guarded.at_least(-self.offset.dot(normal) - REEL_IN * time, depth)
             normal += rate * time
-            place = fence(place + normal * guarded.at_least(-place.dot(normal) - depth, 0.0))
+            behind = -(self.offset + move).dot(normal) - depth
+            move = fence(move + normal * guarded.at_least(behind, 0.0))
         if self.radius is not None:
-            radius = guarded.at_least(self.offset.length() - REEL_IN * time, self.radius)
-            length = place.length()
-            place *= fence(guarded.divide(radius, length, length > radius, radius > 0))
-        change = fence((place - ahead) * (self.free / self.h))
+            start, place = self.offset.length(), self.offset + move
+            radius, length = guarded.at_least(start - REEL_IN * time, self.radius), place.length()
+            both = start + length
+            grown = guarded.divide(move.dot(self.offset + place), both, both > 0, 0.0)
+            excess = fence(start - radius) + grown
+            share = guarded.divide(excess, length, (excess > 0) & (length > 0), radius <= 0)
+            move -= place * fence(guarded.clamp(share, 0.0, 1.0))
+        change = fence((move - ahead) * (self.free / self.h))
         velocity = Vec3(now.velocity.array.at[:, self.which].add(change.array))
         return now._replace(velocity=velocity), memory + change
