@@ -122,3 +122,16 @@ def test_fast_tumbling_box_never_sinks_into_a_static_one():
     assert lowest.min() > -3e-3
     assert abs(lowest[:, -1]).max() < 1e-4
     assert abs(path.final["box.velocity"]).max() < 1e-3
+
+
+def test_a_long_box_that_lies_nearly_flat_has_a_point_at_each_corner():
+    state, params = dp.build(
+        dp.Body("ground", dp.Box((20, 20, 1)), motion="static", position=(0, 0, -0.5)),
+        dp.Body("box", dp.Box((0.1, 0.3, 0.2)), position=(0, 0, 0.1)),
+    )
+    random = np.random.default_rng(0)
+    turns = dp.rotations.from_euler(random.normal(0, (2, 2e-3, 2e-3), (200, 3)), "ZYX")
+    gaps = dp.read(*dp.batch(state, params, {"box.orientation": turns}), "contact_gaps")
+    corners = np.array([(x, y, -0.1) for x in (-0.05, 0.05) for y in (-0.15, 0.15)])
+    heights = 0.1 + rotation(turns).as_matrix()[:, 2] @ corners.T
+    assert_allclose(np.sort(gaps), np.sort(heights), atol=2e-6)

@@ -88,5 +88,13 @@ def spread_four(points: Vec3, inside: Array, lead: Array | float = 0.0) -> tuple
         return first_largest(score), score.max(0) > 0
 
     second = best(jnp.sqrt(apart.x**2 + apart.y**2))
-    across = candidate(apart, second[0]).unit().cross(apart).z
-    return stack((first, inside.any(0)), second, best(across), best(-across))
+    far = candidate(apart, second[0])
+    across = far.unit().cross(apart).z
+    left, right = best(across), best(-across)
+
+    # If those two are an edge, both others lie on one side. The last is then beyond the triangle.
+    third, side = candidate(apart, jnp.where(left[1], left[0], right[0])), left[1] * 1.0 - right[1]
+    beyond = (far - third).unit().cross(apart - far).z, third.unit().cross(apart).z
+    last = best(jnp.maximum(*(side * own for own in beyond)))
+    left, right = select(left[1], left, last), select(right[1], right, last)
+    return stack((first, inside.any(0)), second, left, right)
