@@ -5,7 +5,7 @@ from them are far too small. The cloud grows along each axis until the valley's 
 stands clear of the ripples.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ RISE = 2.0
 """Of the parabola at one standard deviation of the cloud, in those of the ripples."""
 FIRST_WIDTH, WIDEST, LONGEST_STEP = 0.02, 0.2, 1.5
 """The first two in the free space, and the last in widths of the cloud."""
+PARTS, UPHILL = (1.0, 0.5, 0.25, 0.0), 4.0
+"""A step is cut to the first of these parts that ends within so many ripples of the lowest yet.
+Otherwise a valley that bends, or ends at a cliff, would be overshot."""
 
 
 class Parabola(NamedTuple):
@@ -32,6 +35,21 @@ class Parabola(NamedTuple):
     """How far it does, which is more if the cloud is too wide for a parabola."""
 
 
+class _Trials:
+    """The losses of all candidates in turn, by piece. Those of a checkpoint are not run again."""
+
+    def __init__(self, objective: Objective, start: Candidate, memory: dict[str, Any]) -> None:
+        self.objective, self.shifts = objective, start.shifts[objective.fitted]
+        self.losses, self.used = memory.get("losses", np.empty((0, len(self.shifts)))), 0
+
+    def losses_of(self, points: np.ndarray) -> np.ndarray:
+        first, self.used = self.used, self.used + len(points)
+        if len(self.losses) < self.used:
+            found = self.objective.losses(self.objective.fitted, points[:, None], self.shifts)
+            self.losses = np.vstack([self.losses, found])
+        return self.losses[first : self.used]
+
+
 def smooth(objective: Objective, start: Candidate, seed: int, journal: Journal) -> np.ndarray:
     """Leaves the bottom in the journal, and returns its covariance. The starts are held."""
     size = len(start.point)
@@ -39,29 +57,35 @@ def smooth(objective: Objective, start: Candidate, seed: int, journal: Journal) 
     random = np.random.default_rng(seed)
     count = POINTS_PER_TERM * (size + 1) * (size + 2) // 2 + 8
     centre, axes = start.point, FIRST_WIDTH * np.eye(size)
-    losses = journal.memory["smoothing"].get("losses", np.empty((0, len(pieces))))
-    points = np.empty((0, size))
+    trials, lowest = _Trials(objective, start, journal.memory["smoothing"]), np.inf
+    clouds: list[tuple[np.ndarray, np.ndarray]] = []
     for number in range(ROUNDS):
         cloud = np.clip(centre + random.normal(size=(count, size)) @ axes.T, 0, 1)
-        points = np.vstack([points, cloud])
-        if len(losses) < len(points):
-            found = objective.losses(pieces, cloud[:, None], start.shifts[pieces])
-            losses = np.vstack([losses, found])
-        recent = slice(max(len(points) - 2 * count, 0), len(points))
-        parabola = _fitted(objective, points[recent], losses[recent], centre, axes)
+        clouds.append((cloud, trials.losses_of(cloud)))
+        points, losses = map(np.vstack, zip(*clouds[-2:], strict=True))
+        parabola = _fitted(objective, points, losses, centre, axes)
         axes = axes @ parabola.directions
         wanted = 2 * RISE * parabola.ripples + 1e-30
         curvatures = np.maximum(parabola.curvatures, wanted / 4)
         slopes = parabola.slopes @ parabola.directions
         moves = axes @ (slopes / curvatures).T
         step = np.clip(-slopes.sum(0) / curvatures, -LONGEST_STEP, LONGEST_STEP)
-        centre = np.clip(centre + axes @ step, 0, 1)
-        most = np.clip(2 * parabola.ripples / (parabola.misfit + 1e-30), 0.7, 1.7)
+        ends = np.clip(centre + np.outer(PARTS, axes @ step), 0, 1)
+        heights = _with_priors(objective, ends, trials.losses_of(ends)).sum(1)
+        lowest = min(lowest, heights.min())
+        taken = (heights <= max(lowest + UPHILL * parabola.ripples, heights.min())).argmax()
+        centre = ends[taken]
+        most = np.clip(2 * parabola.ripples / (parabola.misfit + 1e-30), 0.7, 0.7 if taken else 1.7)
         axes = _narrowed(axes * np.sqrt(wanted / curvatures).clip(0.5, most))
-        typical = np.median(losses[recent].sum(1))
-        done = (number + 1) / ROUNDS
-        journal.note("smoothing", {"losses": losses}, start._replace(point=centre), typical, done)
+        best, done = start._replace(point=centre), (number + 1) / ROUNDS
+        journal.note("smoothing", {"losses": trials.losses}, best, heights[taken], done)
     return len(pieces) * np.atleast_2d(np.cov(moves))
+
+
+def _with_priors(objective: Objective, points: np.ndarray, losses: np.ndarray) -> np.ndarray:
+    """Each piece bears an equal part of them."""
+    variance = objective.variance(np.where(np.isfinite(losses), losses, 0.0).mean(1))
+    return losses + (variance * objective.priors(points, points[:, :0])[0])[:, None]
 
 
 def _fitted(
@@ -75,8 +99,7 @@ def _fitted(
     points = points[sound]
     losses = losses[sound]
     size = len(centre)
-    priors = objective.variance(losses.mean(1)) * objective.priors(points, points[:, :0])[0]
-    losses = losses + priors[:, None]
+    losses = _with_priors(objective, points, losses)
     places = np.linalg.solve(axes, (points - centre).T).T
     rows, columns = np.triu_indices(size)
     terms = np.c_[np.ones(len(places)), places, places[:, rows] * places[:, columns]]
