@@ -53,6 +53,8 @@ from diffphys.simulation.tangent import difference, perturb
 from diffphys.simulation.trajectory import Trajectory
 from diffphys.vehicle.parts import Vehicle
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Actuator",
     "Animation",

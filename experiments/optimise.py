@@ -6,8 +6,8 @@ aim: the throw that lands a ball on a target, off a wall and the floor.
 push: 3 forces for each 0.05 s on one ball, so that it knocks another to a target.
 swing_up: a neural policy that swings up and holds configs/cart_pole.toml.
 
-Adam follows one world's gradient. The cross-entropy method samples 128 worlds at a time. Compiling
-is not counted for either.
+Adam follows one world's gradient, or for the policy those of 8 starts, as some end in poor valleys.
+The cross-entropy method samples 128 worlds at a time. Compiling is not counted for either.
 """
 
 import sys
@@ -30,7 +30,8 @@ POPULATION, ELITE = 128, 16
 class Task(NamedTuple):
     losses: Callable[[jax.Array], jax.Array]
     """Of rows of candidates."""
-    start: np.ndarray
+    starts: np.ndarray
+    """A row for each of Adam's runs. The search begins around the first."""
     spread: float
     """Of the search at first."""
     rate: float
@@ -49,7 +50,7 @@ def aim() -> Task:
         end = dp.rollout_batch(state, params, 288, vary={"ball.velocity": throws}, record=[]).final
         return ((end["ball.position"] - jnp.array([0.0, 1.5, 0.3])) ** 2).sum(1)
 
-    return Task(misses, np.array([5.0, 0.0, 0.0]), 1.0, 0.2, 200, 1e-4)
+    return Task(misses, np.array([[5.0, 0.0, 0.0]]), 1.0, 0.2, 200, 1e-4)
 
 
 def push() -> Task:
@@ -65,7 +66,7 @@ def push() -> Task:
         miss = ((end["ball.position"] - jnp.array([1.2, 0.3, 0.15])) ** 2).sum(1)
         return miss + (end["cue.velocity"] ** 2).sum(1) / 10 + 1e-4 * (plans**2).mean(1)
 
-    return Task(costs, np.tile([2.0, 0.0, 0.0], 20), 0.5, 0.05, 500, 2e-3)
+    return Task(costs, np.tile([2.0, 0.0, 0.0], (1, 20)), 0.5, 0.05, 500, 2e-3)
 
 
 def swing_up(hidden: int = 32) -> Task:
@@ -84,8 +85,8 @@ def swing_up(hidden: int = 32) -> Task:
         path = dp.rollout(hanging, params, 150, policy=policy, record=NAMES)
         return cost_of(path[100:])
 
-    start = np.random.default_rng(0).normal(size=(hidden, 7)) * ([0.5] * 6 + [0.05])
-    return Task(jax.vmap(cost), start.ravel(), 0.1, 0.02, 2000, 0.05)
+    starts = np.random.default_rng(0).normal(size=(8, hidden, 7)) * ([0.5] * 6 + [0.05])
+    return Task(jax.vmap(cost), starts.reshape(8, -1), 0.1, 0.02, 1000, 0.05)
 
 
 def adam(task: Task) -> Iterator[float]:
@@ -93,23 +94,23 @@ def adam(task: Task) -> Iterator[float]:
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rate, 0.8, 0.99))
 
     @jax.jit
-    def iterate(point: jax.Array, memory: optax.OptState) -> tuple:
-        value, gradient = jax.value_and_grad(lambda x: task.losses(x[None])[0])(point)
-        change, memory = optimizer.update(gradient, memory)
-        return value, point + change, memory
+    def iterate(points: jax.Array, memory: optax.OptState) -> tuple:
+        values, back = jax.vjp(task.losses, points)
+        changes, memory = jax.vmap(optimizer.update)(*back(jnp.ones_like(values)), memory)
+        return jnp.nanmin(values), points + changes, memory
 
-    point = jnp.array(task.start)
-    memory = optimizer.init(point)
+    points = jnp.array(task.starts)
+    memory = jax.vmap(optimizer.init)(points)
     for _ in range(task.iterations):
-        value, point, memory = iterate(point, memory)
+        value, points, memory = iterate(points, memory)
         yield float(value)
 
 
 def cross_entropy(task: Task) -> Iterator[float]:
     random = np.random.default_rng(0)
     losses = jax.jit(task.losses)
-    mean = task.start
-    spread = np.full_like(task.start, task.spread)
+    mean = task.starts[0]
+    spread = np.full_like(mean, task.spread)
     while True:
         tried = random.normal(mean, spread, (POPULATION, len(mean)))
         found = np.nan_to_num(losses(tried), nan=np.inf)
