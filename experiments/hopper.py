@@ -3,7 +3,7 @@
     python experiments/hopper.py [FILE.gif]
 
 Like a laboratory's hopper on its boom, the body moves along x and z and cannot tip. A small network
-sets the targets of the hip and the knee, from a clock and the state. It learns on runs of 1.5 s,
+sets the targets of the hip and the knee, from a clock and the state. It learns on runs of 2.5 s,
 from starts at several heights, and is then judged on one of 6 s.
 """
 
@@ -58,9 +58,10 @@ def main() -> bool:
     starts, _ = dp.batch(state, params, vary)
 
     def loss(weights: Weights) -> jax.Array:
-        path = dp.rollout(starts, params, round(1.5 * RATE), policy=Partial(policy, weights))
-        lag = path["rail.offset"] - SPEED * (path.time - path.time[:, :1])
-        return (lag**2).mean() + 20 * (jnp.minimum(path["lift.offset"] + 0.12, 0) ** 2).mean()
+        path = dp.rollout(starts, params, round(2.5 * RATE), policy=Partial(policy, weights))
+        way, rows = path["rail.offset"], round(PERIOD * RATE)
+        excess = (way[:, rows:] - way[:, :-rows]) / PERIOD - SPEED  # over each hop
+        return (excess**2).mean() + 20 * (jnp.minimum(path["lift.offset"] + 0.12, 0) ** 2).mean()
 
     optimiser = optax.chain(
         optax.clip_by_global_norm(1.0), optax.adam(optax.cosine_decay_schedule(0.02, ITERATIONS))
