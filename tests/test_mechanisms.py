@@ -58,7 +58,7 @@ def test_loops_close_and_a_bead_keeps_to_its_wire():
         return state["load.position[2]"] - 0.1 * jnp.sin(state["time"])
 
     linkage = SceneFile.read(ROOT / "configs/four_bar.toml")
-    bars = [part for part, _ in linkage._parts()]
+    bars = [part for part, _ in linkage.parts()]
     doors = [
         [
             held(
