@@ -83,11 +83,10 @@ def test_mixed_heap_settles_and_its_walls_bear_its_weight():
     assert_allclose(borne.sum(0) / weight, (0, 0, 1), atol=0.01)
 
 
-@pytest.mark.optimised
 def test_overflow_is_flagged_and_says_what_to_raise():
     crowded = {f"b{i}.position": (0, 0, 1) for i in range(20)}
     with pytest.warns(dp.DiffphysWarning, match="contact_budget = 128 .* Raise it, to 256"):
-        assert final(heap(), crowded, 60)["overflow"] == 1
+        assert final(heap(), crowded, 1)["overflow"] == 1
 
 
 def test_vmap_of_step_and_rollout_batch_agree_on_worlds_with_different_pairs():

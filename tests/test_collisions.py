@@ -1,7 +1,7 @@
 """Every pair of shapes: distances against brute force, and what a collision must conserve."""
 
 import itertools
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,8 @@ SHAPES = {
 }
 CORES = {"sphere": ((0, 0, 0), 0.1), "capsule": ((0, 0, 0.1), 0.06), "box": ((0.05, 0.1, 0.15), 0)}
 PAIRS = list(itertools.combinations_with_replacement(SHAPES, 2))
+FIELDS = ["position", "momentum", "angular_momentum", "kinetic_energy"]
+RECORDED = [f"{body}.{field}" for body in "ab" for field in FIELDS]
 
 
 def separation(a, b, axes_a, axes_b, offset):
@@ -70,15 +72,10 @@ def test_gap_and_normal_near_contact_match_a_convex_solver(a, b):
     assert exact.mean() >= (0.95 if a == "box" else 1)
 
 
-@pytest.mark.parametrize(("a", "b"), PAIRS)
-@pytest.mark.optimised
-def test_collision_keeps_momentum_and_gains_no_energy(a, b):
+@cache
+def collisions():
+    """Every pair in one scene, each in a group of its own, and what differs between worlds."""
     count, random = 400, np.random.default_rng(0)
-    state, params = dp.build(
-        dp.Body("a", SHAPES[a], mass=1.0, friction=0.5, restitution=0.5, position=(-0.4, 0, 0)),
-        dp.Body("b", SHAPES[b], mass=1.0),
-        gravity=WEIGHTLESS,
-    )
     vary = {
         "a.friction": random.choice([0, 0.2, 0.5, 1.5], count),
         "a.restitution": random.choice([0, 0.5, 0.9, 1], count),
@@ -90,10 +87,27 @@ def test_collision_keeps_momentum_and_gains_no_energy(a, b):
         vary[f"{body}.orientation"][:40] = (1, 0, 0, 0)  # face to face, and side by side
         vary[f"{body}.angular_velocity"] = random.normal(0, 4, (count, 3))
         vary[f"{body}.angular_velocity"][:40] = 0
-    fields = ["position", "momentum", "angular_momentum"]
-    record = ["energy", *(f"{body}.{field}" for body in "ab" for field in fields)]
-    path = jax.device_get(dp.rollout_batch(state, params, 96, vary=vary, record=record))
 
+    def bodies(row, a, b):
+        like = {"mass": 1.0, "group": 1 << row, "mask": 1 << row}
+        thrown = {"friction": 0.5, "restitution": 0.5, "position": (-0.4, 0, 0)}
+        return [
+            dp.Body(f"{a} {b} a", SHAPES[a], **like, **thrown),
+            dp.Body(f"{a} {b} b", SHAPES[b], **like),
+        ]
+
+    scene = dp.build([bodies(row, *pair) for row, pair in enumerate(PAIRS)], gravity=WEIGHTLESS)
+    each = {f"{a} {b} {name}": values for a, b in PAIRS for name, values in vary.items()}
+    record = [f"{a} {b} {name}" for a, b in PAIRS for name in RECORDED]
+    return jax.device_get(dp.rollout_batch(*scene, 96, vary=each, record=record)), vary
+
+
+@pytest.mark.parametrize(("a", "b"), PAIRS)
+@pytest.mark.optimised
+def test_collision_keeps_momentum_and_gains_no_energy(a, b):
+    paths, vary = collisions()
+    path = {name: paths[f"{a} {b} {name}"] for name in RECORDED}
+    energy = path["a.kinetic_energy"] + path["b.kinetic_energy"]
     linear = path["a.momentum"] + path["b.momentum"]
     angular = sum(
         path[f"{body}.angular_momentum"]
@@ -103,12 +117,13 @@ def test_collision_keeps_momentum_and_gains_no_energy(a, b):
     assert (np.linalg.norm(path["b.momentum"][:, -1], axis=1) > 0.01).mean() > 0.9
     assert abs(linear - linear[:, :1]).max() < 1e-5
     assert abs(angular - angular[:, :1]).max() < 1e-4
-    assert (path["energy"] / path["energy"][:, :1]).max() < 1 + 1e-4
+    assert (energy / energy[:, :1]).max() < 1 + 1e-4
     elastic = (vary["a.friction"] == 0) & (vary["a.restitution"] == 1)
-    assert_allclose(np.median(path["energy"][elastic, -1] / path["energy"][elastic, 0]), 1, 1e-4)
+    assert_allclose(np.median(energy[elastic, -1] / energy[elastic, 0]), 1, 1e-4)
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_fast_tumbling_box_never_sinks_into_a_static_one():
     count, size = 200, np.array([0.1, 0.2, 0.3])
     state, params = dp.build(

@@ -49,7 +49,7 @@ def test_stiffness_and_damping_from_guesses_three_times_off():
 
 @pytest.mark.parametrize(
     ("optimizer", "iterations"),
-    [(optax.lbfgs(), 15), (optax.adam(0.1), 100)],
+    [pytest.param(optax.lbfgs(), 15, marks=pytest.mark.slow), (optax.adam(0.1), 100)],
     ids=["lbfgs", "adam"],
 )
 def test_any_optimiser_descends_from_the_guess_on_a_log_scale(optimizer, iterations):
@@ -99,6 +99,7 @@ def test_vector_and_state_values_can_be_free():
     assert result.states[0]["bob.position[0]"] == pytest.approx(1.05, abs=0.002)
 
 
+@pytest.mark.slow
 def test_joint_angles_alone_fit_a_links_mass_and_the_start_rates():
     time = np.arange(60) / 120
     angles = double_pendulum(time, start=(0.5, 1.0, 1.0, -1.0), tip_mass=2.0)

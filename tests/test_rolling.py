@@ -79,6 +79,7 @@ def test_rolling_and_spinning_slow_down_by_their_closed_forms_and_so_do_their_gr
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_hull_bounces_and_stacks_as_the_box_does():
     def tower(shape, name, group):
         like = {"group": group, "mask": group, "restitution": 0.0}

@@ -19,6 +19,7 @@ from scenes import oscillator
 import diffphys as dp
 
 
+@pytest.mark.slow
 def test_two_processes_agree_with_one():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

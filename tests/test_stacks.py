@@ -39,6 +39,7 @@ def test_box_carries_100_times_its_mass(offset, yaw):
     assert_stands(tower([1.0, 100.0], [(0, 0), (offset, 0)], [0, yaw]))
 
 
+@pytest.mark.slow
 def test_capsules_and_a_ball_rest_on_boxes_and_on_each_other():
     lying, across = quaternion([np.pi / 2, 0, 0]), quaternion([0, np.pi / 2, 0])
     log = dp.Capsule(0.05, 0.5)

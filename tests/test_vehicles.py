@@ -131,6 +131,7 @@ def test_only_a_limited_slip_differential_climbs_with_one_wheel_on_ice():
     assert way[1]["car.position"][-1, 0] > 1
 
 
+@pytest.mark.slow
 def test_sphere_climbs_a_kerb_smoothly_where_a_ray_jumps():
     """Two springs that are pressed 8 cm at once lift the chassis at 4.8 m/s^2.
 
@@ -175,6 +176,7 @@ def test_motor_speeds_up_the_mass_and_all_that_spins():
         assert_allclose(read("engine_output"), 50 * throttle * gear)
 
 
+@pytest.mark.slow
 def test_ground_that_is_free_to_move_feels_the_reaction():
     raft = dp.Body("raft", dp.Box((30, 6, 0.2)), mass=3000.0, position=(0, 0, -0.1), friction=1.0)
     parts = dp.Plane("ice", offset=-0.2), raft, dp.Pair("ice", "raft", friction=0.0), car()

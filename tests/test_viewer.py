@@ -87,6 +87,7 @@ def test_page_plays_offline_with_no_errors(tmp_path, browser, follow):
     assert not problems
 
 
+@pytest.mark.slow
 def test_ten_seconds_of_a_hundred_bodies_make_a_page_under_20_mb():
     random, names = np.random.default_rng(0), [f"b{i}" for i in range(100)]
     scene = dp.build([dp.Body(name, dp.Sphere(random.uniform(0.1, 0.2))) for name in names])
