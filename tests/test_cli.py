@@ -29,6 +29,17 @@ def test_simulate_writes_a_file_that_reads_back(tmp_path):
     assert any((Path(os.environ["XDG_CACHE_HOME"]) / "diffphys").glob("*-cache"))
 
 
+@pytest.mark.parametrize("command", [own.name for own in app.registered_commands])
+def test_help_names_the_options(command):
+    result = CliRunner().invoke(app, [command, "--help"])
+    assert result.exit_code == 0 and "--out" in result.stdout
+
+
+def test_missing_option_is_named():
+    result = CliRunner().invoke(app, ["simulate", str(BALL)])
+    assert result.exit_code == 2 and "Missing option '--out'" in result.output
+
+
 def test_example_lists_and_copies_scenes_and_overwrites_nothing(tmp_path):
     def example(*words):
         return CliRunner().invoke(app, ["example", *map(str, words)])
