@@ -1,5 +1,6 @@
 """Most tests spend their time compiling, so XLA's optimiser is off unless a test is marked."""
 
+import gc
 import os
 
 import jax
@@ -21,6 +22,10 @@ def own_cache(tmp_path_factory):
 
 def pytest_runtest_setup(item):
     jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("optimised"))
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest's last collections take so long that xdist interrupts the worker
 
 
 @pytest.fixture
