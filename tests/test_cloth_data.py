@@ -109,6 +109,9 @@ ERRORS = {
     "resolution[1] is 1": GRID | {"resolution": (3, 1)},
     "but can have 250000": GRID | {"resolution": (10**5, 10**5)},
     "stiffness has 2 numbers": GRID | {"stiffness": (1, 2)},
+    "stiffness has 3 x 2 numbers, but must be in a row, or be 2 x 3": GRID
+    | {"resolution": (2, 3), "stiffness": np.ones((3, 2))},
+    "resolution[1] is [3]": GRID | {"resolution": [3, [3]]},
     'attach has "pole", which is no body': GRID | {"attach": {"pole": [0]}},
     "vertex 0 is held twice": GRID | {"pins": [0, 0]},
     "Give it bones too": GRID | {"max_distance": 0.1},

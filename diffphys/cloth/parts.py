@@ -19,6 +19,7 @@ from diffphys.core.records import (
     Direction,
     Numbers,
     PartName,
+    describe_shape,
     ruled,
     vector,
 )
@@ -47,7 +48,8 @@ class Resolution:
     sides: int
 
     def check(self, name: str, value: Any) -> tuple[int, ...]:
-        if not isinstance(value, list | tuple | np.ndarray) or np.shape(value) != (self.sides,):
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        if not isinstance(value, list | tuple) or len(value) != self.sides:
             raise DiffphysError(f"{name} is {value!r}, but must be {self.sides} whole numbers.")
         return tuple(Count(low=2).check(f"{name}[{i}]", n) for i, n in enumerate(value))
 
@@ -117,6 +119,18 @@ class Deformable(Part):
     def numbers(self) -> Iterator[tuple[str, Numbers, Any]]:
         given = self._given()
         yield from ((name, rule, v) for name, rule, v in given if isinstance(rule, Numbers))
+
+    def checked(self) -> Self:
+        """A painted grid is flattened, so one that lies the other way would be scrambled."""
+        part = super().checked()
+        for name, rule, value in self.numbers() if part.resolution else ():
+            shape = np.squeeze(value).shape
+            if isinstance(rule, Painted) and len(shape) > 1 and shape != part.resolution:
+                raise DiffphysError(
+                    f"{self.label}: {name} has {describe_shape(shape)}, but must be in a row, or "
+                    f"be {describe_shape(part.resolution)} as the resolution is."
+                )
+        return part
 
     def _check_together(self) -> None:
         cells = getattr(self, self.cells)
