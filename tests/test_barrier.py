@@ -11,6 +11,7 @@ from scipy.optimize import brentq
 
 import diffphys as dp
 
+pytestmark = pytest.mark.heavy
 BARRIER = {"contact": "barrier"}
 
 

@@ -15,6 +15,8 @@ from scipy.spatial.transform import Rotation
 
 import diffphys as dp
 
+pytestmark = pytest.mark.heavy
+
 
 def test_every_pair_that_touches_is_found_in_each_world_unless_filtered():
     count, random = 200, np.random.default_rng(0)

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 import diffphys as dp
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.heavy]
 G = 9.81
 
 

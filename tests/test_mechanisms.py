@@ -12,7 +12,7 @@ from scipy.special import ellipk
 import diffphys as dp
 from diffphys.files.scene import SceneFile
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.heavy]
 
 LINKS = [f"link{i}" for i in range(10)]
 

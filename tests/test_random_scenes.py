@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import diffphys as dp
 
+pytestmark = pytest.mark.heavy
 WORLDS, STEPS = 8, 120
 SHAPES = [dp.Sphere(0.12), dp.Capsule(0.08, 0.2), dp.Box((0.3, 0.2, 0.15)), dp.Cylinder(0.1, 0.2)]
 JOINTS = [dp.Hinge, dp.PointJoint, dp.ConeTwist, dp.Slider, dp.SixDof, dp.DistanceJoint]

@@ -12,6 +12,7 @@ from scenes import final, with_values
 
 import diffphys as dp
 
+pytestmark = pytest.mark.heavy
 G, LYING = 9.81, quaternion([np.pi / 2, 0, 0])
 HULL = dp.ConvexHull(0.1 * CUBE)
 

@@ -18,6 +18,8 @@ from scenes import oscillator
 
 import diffphys as dp
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.mark.slow
 def test_two_processes_agree_with_one():

@@ -4,7 +4,7 @@ from reference import quaternion
 
 import diffphys as dp
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.heavy]
 
 
 def tower(masses, offsets, yaws):

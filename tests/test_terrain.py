@@ -14,7 +14,7 @@ import diffphys as dp
 from diffphys.geometry.meshes import unit_grid
 from diffphys.geometry.triangles import grid_triangles
 
-pytestmark = pytest.mark.optimised
+pytestmark = [pytest.mark.optimised, pytest.mark.heavy]
 GROUNDS, SIDE, STEPS = {"plane": 1, "mesh": 2, "field": 4}, 17, 192
 PLAN = 4 * unit_grid(SIDE, SIDE)
 SHAPES = {name: convex.shape for name, convex in CONVEX.items()} | {

@@ -12,6 +12,7 @@ from slopes import assert_slope_matches, in_float64  # noqa: F401
 
 import diffphys as dp
 
+pytestmark = pytest.mark.heavy
 STEPS = 300
 SLALOM = 0.3 * np.sin(np.arange(STEPS) / 40) + 0.01
 SHIFT_SPEEDS = (157.0, 419.0)
