@@ -5,7 +5,7 @@
 
 With words, only those whose command has one. FOLDER has the public recordings that docs/figures.md
 names, each set in a folder of its own; without it, their experiments are skipped. Pictures go to
-out/experiments. It takes up to 80 minutes on 2 cores.
+out/experiments. It takes 80 minutes on 2 fast cores, and much longer on slow ones.
 """
 
 import argparse
