@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.typing import ArrayLike
@@ -22,11 +23,17 @@ Shape = tuple[int, ...]
 Function = TypeVar("Function", bound=Callable[..., Any])
 SHORT = 6
 """The longest sum that XLA writes out term by term."""
+_KEEP_SAVED = jax.checkpoint_policies.save_only_these_names("saved")
 
 
 def remat(function: Function) -> Function:
     """Rematerialise: reverse mode recomputes this loop body instead of storing its many values."""
-    return cast(Function, jax.checkpoint(function, prevent_cse=False))
+    return cast(Function, jax.checkpoint(function, prevent_cse=False, policy=_KEEP_SAVED))
+
+
+def saved(tree: Any) -> Any:
+    """Mark values that `remat` stores, because computing them again would take much longer."""
+    return jax.tree.map(lambda leaf: checkpoint_name(leaf, "saved"), tree)
 
 
 def any_world(flags: Array) -> Array:

@@ -56,6 +56,7 @@ def read_state(path: PathLike, params: Params) -> State:
                 raise DiffphysError(f'"{name}" must be finite, and of shape {entry.shape}.')
             entry[...] = values[name]
     state = State(layout, tables)
+    memory = {t.key: tables[t.key] for t in layout.tables if t.added} | memory
     shapes = [
         {key: array.shape for key, array in each.items()}
         for each in (memory, _solver_memory(state))

@@ -6,8 +6,11 @@ from jax import Array
 
 from diffphys.math.indexing import Index
 from diffphys.rigid.bodies import Motion, SpatialVector
-from diffphys.rigid.stage import Block, Data, Impulses, Memory, Stage
+from diffphys.rigid.solver.constraints import Constraints
+from diffphys.rigid.stage import Data, Memory, Stage
 
+Impulses = TypeVar("Impulses")
+"""A system's record of the impulses of an impact so far."""
 Outcome = TypeVar("Outcome")
 """A system's record of a resolved impact."""
 Outcome_co = TypeVar("Outcome_co", covariant=True)
@@ -25,17 +28,43 @@ class Gaps(NamedTuple):
     loaded: Array
     """Whether each contact or limit carried an impulse in the last substep."""
     geometry: Any = None
-    """Intermediate results that the system wants back when it builds its `ImpactBlock`."""
+    """Intermediate results that the system wants back when it builds its `Impact`."""
 
 
-class ImpactBlock(Block[Impulses], Protocol[Impulses, Outcome_co]):
-    """One system's impulses in an impact."""
+class Approach(NamedTuple):
+    """The bodies, each at its own time within the substep, and each system's gaps there."""
 
-    def begin_phase(self, impulses: Impulses, expands: Array) -> Impulses:
-        """The starting impulses for a compression phase or, if `expands`, for the expansion.
+    time: Array
+    motion: Motion
+    gaps: dict[str, Gaps]
+
+
+class Coasting(NamedTuple):
+    """How the bodies got from the start of the substep to their impact."""
+
+    duration: Array
+    work: Array
+    """For each body, the work of the constraint forces that were taken from the last substep."""
+
+
+class Impact(Protocol[Impulses, Outcome_co]):
+    """One system's part in an impact, which has phases of compression and one of expansion."""
+
+    @property
+    def by_sweeps(self) -> bool:
+        """Whether its constraints are a `Block`. Compression is then always repeated."""
+
+    def start(self) -> Impulses:
+        """No impulses."""
+
+    def constraints(self, so_far: Impulses, expands: Array) -> Constraints:
+        """Its constraints in a phase, whose solution replaces those of the phases before it.
 
         The expansion starts from `restitution` times the impulses of the compression.
         """
+
+    def solved(self, so_far: Impulses, expands: Array, found: Any) -> tuple[Impulses, Array]:
+        """The impulses after a phase, and for each world whether compression must be repeated."""
 
     def energy(self, impulses: Impulses) -> tuple[Array, Array | float]:
         """The system's two terms of the impact's energy balance, in J.
@@ -58,11 +87,17 @@ class ImpactParticipant(Stage[Memory, Data], Generic[Memory, Data, Outcome]):
         """
         raise NotImplementedError
 
-    def support(self, data: Data) -> tuple[SpatialVector, SpatialVector | None]:
+    @property
+    def bounces(self) -> bool:
+        """Whether it has any restitution, so that an impact needs a phase of expansion."""
+        raise NotImplementedError
+
+    def support(self, data: Data) -> tuple[SpatialVector, SpatialVector | None] | None:
         """The change of velocity that its impulses made in the last substep, and the trend of that.
 
         The trend is the growth over one substep, or None if the change is taken as constant. The
-        solver uses both to keep supported bodies supported while it moves them to an impact.
+        solver uses both to keep supported bodies supported while it moves them to an impact. The
+        result is None if another system reports the change that all made together.
         """
         raise NotImplementedError
 
@@ -77,13 +112,26 @@ class ImpactParticipant(Stage[Memory, Data], Generic[Memory, Data, Outcome]):
         """The widest gap that counts as a hit, or None if approaching shapes cannot miss."""
         return None
 
-    def impact_block(
-        self, motion: Motion, data: Data, gaps: Gaps | None, active: Array | None
-    ) -> ImpactBlock[Any, Outcome]:
-        """Its block of the impact solve, in which the gaps marked `active` take part.
+    def impact(
+        self,
+        motion: Motion,
+        data: Data,
+        coasting: Coasting,
+        gaps: Gaps | None,
+        active: Array | None,
+    ) -> Impact[Any, Outcome]:
+        """Its part in the impact at this motion, in which the gaps marked `active` take part.
 
         `gaps` and `active` are None if the system has no gaps.
         """
+        raise NotImplementedError
+
+    def overlaps(self, data: Data) -> Array | None:
+        """Whether it has an overlap that is too deep for the position pass, if it can have any."""
+        return None
+
+    def push_out(self, at_rest: Motion, data: Data) -> Constraints:
+        """Its constraints on the velocity that moves bodies out of such overlaps."""
         raise NotImplementedError
 
     def no_impact(self, data: Data) -> Outcome:

@@ -6,14 +6,14 @@ components are found by propagating the least label along the edges, with pointe
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.math.indexing import Index, gather, per_item, scatter_add, scatter_min
+from diffphys.math.indexing import Index, gather, look_up, per_item, scatter_add, scatter_min
 
 Edges = tuple[tuple[Index, ...], Array]
 """The bodies on each side of some contacts or joints, and whether each of those joins them now."""
@@ -30,21 +30,35 @@ class Islands:
         """Whether each indexed body is dynamic or kinematic. The world, -1, is neither."""
         return per_item(np.append(self.moving, False), side)
 
-    def labels(self, links: Sequence[Edges], worlds: int) -> Array | None:
-        """Label each body with the lowest row in its island, as `(bodies, 1, worlds)`.
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """For each body, the lowest row among the moving bodies that ties connect it to."""
+        groups = np.arange(len(self.moving))
+        for a, b in self.ties.T[np.append(self.moving, False)[self.ties].all(0)]:
+            low, high = sorted((groups[a], groups[b]))
+            groups[groups == high] = low
+        return groups
 
-        Returns None if no two moving bodies can ever be joined.
+    @property
+    def count(self) -> int:
+        """The largest number of islands that there can be."""
+        return len(np.unique(self.groups[self.moving]))
+
+    def labels(self, links: Sequence[Edges], worlds: int) -> Index | None:
+        """Label each body with the lowest row in its island.
+
+        The labels are `(bodies, 1, worlds)`, or known beforehand if only ties can join bodies. The
+        result is None if no two moving bodies can ever be joined.
         """
-        edges = []
-        for sides, joined in (*links, (tuple(self.ties), jnp.array(True))):
+        edges, count = [], len(self.moving)
+        for sides, joined in links if self.count > 1 else ():
             if len(sides) == 2 and len(sides[0]):
                 both = self.moves(sides[0]) & self.moves(sides[1])
-                if not isinstance(both, np.ndarray) or both.any():
-                    a, b = (side.clip(0) for side in sides)
+                a, b = (look_up(self.groups, side.clip(0)) for side in sides)
+                if not isinstance(both, np.ndarray) or (both[:, 0] & (a != b)).any():
                     edges += [(a, b, joined & both), (b, a, joined & both)]
         if not edges:
-            return None
-        count = len(self.moving)
+            return None if (self.groups == np.arange(count)).all() else self.groups
 
         def propagate(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             old = carry[0]
@@ -59,7 +73,7 @@ class Islands:
         labels, _ = jax.lax.while_loop(
             lambda carry: carry[1], propagate, (own_rows, jnp.array(True))
         )
-        return labels[:, None]
+        return gather(labels, self.groups)[:, None]
 
     def min_per_body(self, sides: tuple[Index, ...], values: Array, ceiling: float) -> Array:
         """For each moving body, the least value of the items that act on it, at most `ceiling`."""
@@ -70,13 +84,14 @@ class Islands:
             jnp.minimum, (scatter_min(v, side.clip(0), count, ceiling) for v, side in pairs)
         )
 
-    def sizes(self, labels: Array | None) -> Array:
-        """For each body, the number of bodies in its island."""
-        if labels is None:
+    def sizes(self, labels: Index | None) -> Array:
+        """For each body, how many groups of tied bodies its island has."""
+        if labels is None or isinstance(labels, np.ndarray):
             return jnp.ones((len(self.moving), 1))
-        return gather(scatter_add(jnp.ones(labels[:, 0].shape), labels, len(labels)), labels)
+        firsts = jnp.zeros(labels[:, 0].shape) + (self.groups == np.arange(len(labels)))[:, None]
+        return gather(scatter_add(firsts, labels, len(labels)), labels)
 
-    def min_per_island(self, values: Array, labels: Array | None) -> Array:
+    def min_per_island(self, values: Array, labels: Index | None) -> Array:
         """For each body, the least of the values in its island."""
         if labels is None:
             return values

@@ -5,20 +5,19 @@
 """
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from jax import Array
 
 from diffphys.rigid.bodies import Motion, SpatialVector
 from diffphys.rigid.model import Model
+from diffphys.rigid.solver.constraints import Constraints
 from diffphys.scene.controls import Control
 from diffphys.scene.state import State
 
 Memory = TypeVar("Memory")
 """What a system carries from one pose of the bodies to the next, such as a warm start."""
 Memory_co = TypeVar("Memory_co", covariant=True)
-Impulses = TypeVar("Impulses")
-"""A system's record of the impulses that the solver has found so far."""
 
 
 class HasMemory(Protocol):
@@ -37,35 +36,18 @@ class Integrator(Protocol):
         """Take all substeps of one step from `motion`, and store the result in the state."""
 
 
-class Block(Protocol[Impulses]):
-    """One system's impulses, as a block of a Gauss-Seidel iteration."""
-
-    @property
-    def iterations(self) -> int:
-        """The largest number of iterations that it needs."""
-
-    def start(self) -> Impulses:
-        """The impulses that the first iteration starts from."""
-
-    def improve(self, impulses: Impulses, others: SpatialVector | None) -> Impulses:
-        """Take one iteration, given the change of velocity that the `others` have made."""
-
-    def change(self, impulses: Impulses) -> SpatialVector:
-        """The change of the bodies' velocities that these impulses cause."""
-
-
-class Pass(Protocol[Impulses, Memory_co]):
+class Pass(Protocol[Memory_co]):
     """One system's part in the position pass or in the velocity pass."""
 
     @property
     def needed(self) -> Array:
         """Whether it has anything to solve."""
 
-    def block(self) -> Block[Impulses]:
-        """Set up its block. This is called only if some system needs the pass."""
+    def constraints(self) -> Constraints:
+        """Set up its constraints. This is called only if some system needs the pass."""
 
-    def solved(self, motion: Motion, impulses: Impulses) -> Memory_co:
-        """The system's memory after the pass."""
+    def solved(self, change: SpatialVector, impulses: Any) -> Memory_co:
+        """The system's memory after the pass, given its entry of `Solution.impulses`."""
 
     def skipped(self) -> Memory_co:
         """The system's memory if the pass is skipped, because no system needs it."""
@@ -84,8 +66,9 @@ class BodySweep(NamedTuple):
 class Stage(Generic[Memory, Data]):
     """One system during one step. The methods are in the order of the calls."""
 
-    solved_last: ClassVar[bool] = False
-    """Whether its block comes last in each iteration, which satisfies its constraints best."""
+    def for_step(self, motion: Motion) -> Self:
+        """The stage for the step that starts from this motion."""
+        return self
 
     def unpack(self, state: State, motion: Motion) -> Memory:
         """Read its memory from the state."""
@@ -103,13 +86,17 @@ class Stage(Generic[Memory, Data]):
         """Compute what stays constant through the substep."""
         return data
 
+    def actuate(self, data: Data, control: Control) -> Data:
+        """Note the controls of the next pass, which include the users' force laws."""
+        return data
+
     def load(self, motion: Motion, data: Data, control: Control) -> SpatialVector | None:
         """The wrench that it applies to each body. `control` includes the users' force laws."""
         return None
 
     def position_pass(
         self, motion: Motion, data: Data, time_fraction: Array
-    ) -> Pass[Any, Memory] | None:
+    ) -> Pass[Memory] | None:
         """Its part in solving for the impulses that make the drift end at a valid pose."""
         return None
 
@@ -123,9 +110,13 @@ class Stage(Generic[Memory, Data]):
 
     def velocity_pass(
         self, motion: Motion, data: Data, time_fraction: Array
-    ) -> Pass[Any, Memory] | None:
+    ) -> Pass[Memory] | None:
         """Its part in solving for the impulses that end the substep with valid velocities."""
         return None
+
+    def project(self, motion: Motion, data: Data) -> tuple[Motion, Data]:
+        """Correct the bodies' velocities once the velocity pass is done."""
+        return motion, data
 
     def end_substep(self, motion: Motion, data: Data, time_fraction: Array) -> Data:
         return data

@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import Any, Self
+from functools import reduce
+from typing import Any, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffphys.backend.operations import any_world, total
 from diffphys.rigid.bodies import Motion, SpatialVector, acceleration, drift, kick
 from diffphys.rigid.forces import control_load, with_force_laws
-from diffphys.rigid.gauss_seidel import solve_passes
 from diffphys.rigid.impact_participant import ImpactParticipant
 from diffphys.rigid.model import Model
+from diffphys.rigid.push_out import push_out
+from diffphys.rigid.solver import gauss_seidel
 from diffphys.rigid.stage import BodySweep, Pass, Stage
 from diffphys.rigid.state import pack_motion
 from diffphys.rigid.time_of_impact import ImpactSolver
@@ -25,6 +29,13 @@ AllData = dict[str, Any]
 """The `Data` of each stage."""
 
 
+class Solved(NamedTuple):
+    motion: Motion
+    data: AllData
+    residual: Array
+    """That of the solver, for each world."""
+
+
 @dataclass(frozen=True)
 class Stages:
     model: Model
@@ -34,9 +45,10 @@ class Stages:
     stages: Mapping[str, Stage[Any, Any]]
 
     @classmethod
-    def of(cls, model: Model, state: State, control: Control) -> Self:
-        each = {system.name: system.stage(model, control) for system in model.topology.systems}
-        return cls(model, control, state, {n: own for n, own in each.items() if own is not None})
+    def of(cls, model: Model, state: State, control: Control, motion: Motion) -> Self:
+        each = (system.stages(model, control) for system in model.topology.systems)
+        stages = {name: stage.for_step(motion) for own in each for name, stage in own.items()}
+        return cls(model, control, state, stages)
 
     def unpack(self, motion: Motion) -> Memories:
         return {name: stage.unpack(self.now, motion) for name, stage in self.stages.items()}
@@ -58,41 +70,39 @@ class Stages:
     def begin_substep(self, motion: Motion, data: AllData) -> AllData:
         return {n: stage.begin_substep(motion, data[n]) for n, stage in self.stages.items()}
 
-    def resolve_impacts(self, motion: Motion, data: AllData) -> tuple[Motion, AllData, Array]:
+    def resolve_impacts(self, motion: Motion, data: AllData) -> tuple[Solved, Array]:
+        """Also returns the fraction of the substep that each body has left."""
         model, topology = self.model, self.model.topology
-        participants = {
-            n: s for n, s in self._in_solver_order() if isinstance(s, ImpactParticipant)
-        }
         solver = ImpactSolver(
             model.bodies,
+            topology.moves("dynamic"),
             model.islands,
             topology.restitution_threshold,
             topology.h,
-            participants,
+            self._participants(),
             data,
         )
-        acceleration = partial(self.acceleration, motion, data)
-        motion, changed, time_fraction = solver.resolve_impacts(motion, acceleration)
-        return motion, data | changed, time_fraction
+        after, changed, time_fraction, residual = solver.resolve_impacts(
+            motion, lambda: self.acceleration(motion, data)[0]
+        )
+        return Solved(after, data | changed, residual), time_fraction
 
-    def acceleration(self, motion: Motion, data: AllData) -> SpatialVector:
-        """The acceleration of every body from all forces, without constraint impulses."""
+    def acceleration(self, motion: Motion, data: AllData) -> tuple[SpatialVector, AllData]:
+        """The acceleration of every body from all loads, and the data with the controls noted."""
         model = self.model
         control = with_force_laws(model, self.control, self.now, motion)
+        data = {name: stage.actuate(data[name], control) for name, stage in self.stages.items()}
         each = [control_load(model.topology, control, motion.position.x.dtype)]
         each += [stage.load(motion, data[name], control) for name, stage in self.stages.items()]
         loads = [load for load in each if load]
         if model.clusters and loads:
             loads = [model.clusters.sum_per_cluster(reduce(SpatialVector.plus, loads))]
-        return acceleration(model.bodies, motion, loads, model.gravity)
+        return acceleration(model.bodies, motion, loads, model.gravity), data
 
-    def position_pass(
-        self, motion: Motion, data: AllData, time_fraction: Array
-    ) -> tuple[Motion, AllData]:
-        each = self._in_solver_order()
-        return _solve(
-            {n: s.position_pass(motion, data[n], time_fraction) for n, s in each}, motion, data
-        )
+    def position_pass(self, motion: Motion, data: AllData, time_fraction: Array) -> Solved:
+        each = self.stages.items()
+        passes = {name: own.position_pass(motion, data[name], time_fraction) for name, own in each}
+        return self._solve(passes, motion, data)
 
     def advance(self, sweep: BodySweep, motion: Motion, data: AllData) -> tuple[Motion, AllData]:
         clusters, data = self.model.clusters, dict(data)
@@ -107,31 +117,50 @@ class Stages:
         for name, stage in self.stages.items():
             fraction = stage.safe_drift(motion, data[name], time_fraction)
             duration = duration if fraction is None else duration * fraction
-        return drift(self.model.bodies, motion, duration)
+        bodies, topology = self.model.bodies, self.model.topology
+        drifted, dynamic = drift(bodies, motion, duration), topology.moves("dynamic")
+        return push_out(bodies, dynamic, topology.h, self._participants(), data, motion, drifted)
 
-    def velocity_pass(
-        self, motion: Motion, data: AllData, time_fraction: Array
-    ) -> tuple[Motion, AllData]:
-        each = self._in_solver_order()
-        motion, data = _solve(
-            {n: s.velocity_pass(motion, data[n], time_fraction) for n, s in each}, motion, data
-        )
-        return self.model.clusters.follow(motion) if self.model.clusters else motion, data
+    def velocity_pass(self, motion: Motion, data: AllData, time_fraction: Array) -> Solved:
+        each = self.stages.items()
+        passes = {name: own.velocity_pass(motion, data[name], time_fraction) for name, own in each}
+        motion, data, residual = self._solve(passes, motion, data)
+        for name, stage in each:
+            motion, data[name] = stage.project(motion, data[name])
+        clusters = self.model.clusters
+        return Solved(clusters.follow(motion) if clusters else motion, data, residual)
 
     def end_substep(self, motion: Motion, data: AllData, time_fraction: Array) -> AllData:
         return {n: s.end_substep(motion, data[n], time_fraction) for n, s in self.stages.items()}
 
-    def _in_solver_order(self) -> list[tuple[str, Stage[Any, Any]]]:
-        return sorted(self.stages.items(), key=lambda item: item[1].solved_last)
+    def _participants(self) -> dict[str, ImpactParticipant[Any, Any, Any]]:
+        return {n: own for n, own in self.stages.items() if isinstance(own, ImpactParticipant)}
+
+    def _solve(
+        self, passes: Mapping[str, Pass[Any] | None], motion: Motion, data: AllData
+    ) -> Solved:
+        """Solve the passes of all systems together, unless no world needs any."""
+        present = {name: own for name, own in passes.items() if own is not None}
+        zero = total(jnp.zeros_like(motion.position.x), 0)
+        if not present:
+            return Solved(motion, dict(data), zero)
+
+        def solve() -> tuple[SpatialVector, Memories, Array]:
+            constraints = {name: own.constraints() for name, own in present.items()}
+            change, impulses, residual = gauss_seidel.solve(
+                self.model.bodies, self.model.topology.moves("dynamic"), motion, constraints
+            )
+            memories = {name: own.solved(change, impulses[name]) for name, own in present.items()}
+            return motion.velocity.plus(change), memories, zero if residual is None else residual
+
+        def skip() -> tuple[SpatialVector, Memories, Array]:
+            return motion.velocity, {name: own.skipped() for name, own in present.items()}, zero
+
+        needed = reduce(jnp.logical_or, (own.needed for own in present.values()))
+        velocity, memories, residual = jax.lax.cond(any_world(needed), solve, skip)
+        changed = {name: data[name]._replace(memory=own) for name, own in memories.items()}
+        return Solved(motion._replace(velocity=velocity), data | changed, residual)
 
 
 def memories_of(data: AllData) -> Memories:
     return {name: own.memory for name, own in data.items()}
-
-
-def _solve(
-    passes: Mapping[str, Pass[Any, Any] | None], motion: Motion, data: AllData
-) -> tuple[Motion, AllData]:
-    present = {name: own for name, own in passes.items() if own is not None}
-    motion, memories = solve_passes(present, motion)
-    return motion, data | {name: data[name]._replace(memory=own) for name, own in memories.items()}

@@ -12,6 +12,7 @@ from diffphys.rigid.drawing import BodyVisual
 from diffphys.rigid.model import Model
 from diffphys.rigid.observables import Readout, body_readouts
 from diffphys.rigid.parts import MASSLESS, WATER_DENSITY, Body, Force, Plane
+from diffphys.rigid.solver import residual
 from diffphys.rigid.visual import Visual
 from diffphys.scene.controls import Control, Shapes, add_controls, user_controls
 from diffphys.scene.errors import located
@@ -71,6 +72,8 @@ class RigidBodies(System[None]):
         count = len(topology.bodies)
         # The Kahan compensation of the positions.
         yield Table("residue", (count, 3), cleared=True)
+        if _has_residual(topology):
+            yield residual.TABLE
         if topology.integrator == "adams_bashforth":
             yield Table(HISTORY_KEYS[0], (4, count, 3), cleared=True)
             yield Table(HISTORY_KEYS[1], (1,), cleared=True)
@@ -87,7 +90,8 @@ class RigidBodies(System[None]):
         """The model itself holds the bodies' arrays."""
 
     def readouts(self, topology: Topology) -> Mapping[str, Readout]:
-        return body_readouts(topology)
+        of_solver = residual.residual_readouts() if _has_residual(topology) else {}
+        return body_readouts(topology) | of_solver
 
     def visual(self, params: Params) -> Visual:
         return BodyVisual(params)
@@ -101,3 +105,7 @@ class RigidBodies(System[None]):
             with located(f'force "{name}"'):
                 total = add_controls(total, user_controls(function, known, state, params))
         return total
+
+
+def _has_residual(topology: Topology) -> bool:
+    return any(system.uses_newton for system in topology.systems)

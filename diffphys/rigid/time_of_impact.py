@@ -6,17 +6,17 @@ geometry, the approach velocity, and the switch from the forces before to the fo
 body is advanced to its time of impact, bounces, and then takes a shorter substep. Bodies that touch
 or are joined do this together, as one island.
 
-Newton's method on the gaps finds the time. Restitution follows Poisson's hypothesis, with a phase
-of compression and one of expansion, both with friction (Glocker and Pfeiffer 1995).
+Newton's method on the gaps finds the time, and `impact_law.py` the impulses.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffphys.backend.operations import any_world, remat, total
@@ -27,58 +27,49 @@ from diffphys.rigid.bodies import (
     Bodies,
     Motion,
     SpatialVector,
+    angular_momentum,
     coast,
     fastest_speed,
     gather_sides,
     kick,
-    kinetic_energy,
 )
-from diffphys.rigid.gauss_seidel import Solutions, block_gauss_seidel, total_change
-from diffphys.rigid.impact_participant import Gaps, ImpactParticipant
+from diffphys.rigid.impact_law import solve_impact
+from diffphys.rigid.impact_participant import Approach, Coasting, Gaps, ImpactParticipant
 from diffphys.rigid.islands import Islands
+from diffphys.rigid.solver.constraints import Solution
 
 NEVER = 1e6
 """The time of impact, in s, that stands for no impact."""
 SIMULTANEOUS = 0.5
 """Gaps that close within this many substeps after an impact take part in it."""
-IS_EXPANSION = (False, False, False, True)
-"""The phase of each Gauss-Seidel solve in an impact. Compression has no warm start, and so gets
-three of the four."""
 MIN_NEWTON_STEPS, MAX_NEWTON_STEPS = 2, 8
 """The Newton iterations for a time of impact. Only a body that moves about its own thickness in a
 substep needs more than the minimum."""
 LARGE_ISLAND, EARLIEST_FRACTION = 12, 1e-3
-"""An island of more bodies than the first number is never rewound to before the substep. Its
+"""An island of more unjointed bodies than the first number is not rewound to before the substep. Its
 earliest time of impact is the second, as a fraction of the substep. A heap has a late impact
 somewhere in every substep, and rewinding would keep it shaking."""
-
-
-class Approach(NamedTuple):
-    """The bodies, each at its own time within the substep, and each system's gaps there."""
-
-    time: Array
-    motion: Motion
-    gaps: dict[str, Gaps]
 
 
 @dataclass(frozen=True)
 class ImpactSolver:
     bodies: Bodies
+    dynamic: np.ndarray
     islands: Islands
     threshold: float
     """The lowest closing speed that counts as an impact, in m/s."""
     h: float
     systems: Mapping[str, ImpactParticipant[Any, Any, Any]]
-    """The participants by name, in the order in which they are solved."""
+    """The participants by name."""
     data: Mapping[str, Any]
 
     def resolve_impacts(
         self, motion: Motion, acceleration: Callable[[], SpatialVector]
-    ) -> tuple[Motion, dict[str, Any], Array]:
+    ) -> tuple[Motion, dict[str, Any], Array, Array]:
         """Take each body to the end of its impact, if it has one in this substep.
 
-        Returns the motion, the systems' new data, and the fraction of the substep that each body
-        has left.
+        Returns the motion, the systems' new data, the fraction of the substep that each body has
+        left, and the solver's residual.
         """
         systems, data = self.systems, self.data
         gaps = {
@@ -86,43 +77,48 @@ class ImpactSolver:
             for name, s in systems.items()
             if s.sides(data[name])
         }
+        zero = jnp.zeros_like(motion.position.x)
         if not gaps:
-            return motion, {}, jnp.ones_like(motion.position.x)
+            return motion, {}, zero + 1, total(zero, 0)
 
         @remat
-        def resolve() -> tuple[Motion, Array, dict[str, Any]]:
-            supports = [system.support(data[name]) for name, system in systems.items()]
-            constant = acceleration().plus(
-                reduce(SpatialVector.plus, (s for s, _ in supports)), 1 / self.h
-            )
+        def resolve() -> tuple[Motion, Array, dict[str, Any], Array]:
+            supports = [own for name, s in systems.items() if (own := s.support(data[name]))]
+            support = reduce(SpatialVector.plus, (own for own, _ in supports)).times(1 / self.h)
+            external = acceleration()
 
-            def mean_acceleration(duration: Array) -> SpatialVector:
+            def mean_support(duration: Array) -> SpatialVector:
                 ahead = (self.h + duration) / (2 * self.h**2)
                 trends = (growth.times(ahead) for _, growth in supports if growth)
-                return reduce(SpatialVector.plus, trends, constant)
+                return reduce(SpatialVector.plus, trends, support)
 
-            start = Approach(jnp.zeros_like(motion.position.x), motion, gaps)
-            at_impact = self._find_time_of_impact(start, mean_acceleration)
-            change, outcomes = self._solve_impulses(at_impact)
+            start = Approach(zero, motion, gaps)
+            at_impact = self._find_time_of_impact(start, lambda t: external.plus(mean_support(t)))
             has_impact = at_impact.time < self.h
+            duration = jnp.where(has_impact, at_impact.time, 0.0)
+            change = mean_support(duration).times(duration)
+            mean = motion.velocity.plus(external, duration / 2).plus(change, 0.5)
+            coasting = Coasting(duration, work(self.bodies, motion, change, mean))
+            change, outcomes, residual = self._solve_impulses(at_impact, coasting)
             after = select(has_impact, kick(at_impact.motion, change), motion)
-            return after, jnp.where(has_impact, at_impact.time, 0.0), outcomes
+            residual = zero[0] if residual is None else jnp.where(has_impact.any(0), residual, 0.0)
+            return after, duration, outcomes, residual
 
-        def skip() -> tuple[Motion, Array, dict[str, Any]]:
+        def skip() -> tuple[Motion, Array, dict[str, Any], Array]:
             outcomes = {name: system.no_impact(data[name]) for name, system in systems.items()}
-            return motion, jnp.zeros_like(motion.position.x), outcomes
+            return motion, zero, outcomes, zero[0]
 
         due = reduce(
             jnp.logical_or,
             (jnp.any(self._estimate_impact_times(g) < self.h) for g in gaps.values()),
         )
-        after, elapsed, outcomes = jax.lax.cond(any_world(due), resolve, skip)
+        after, elapsed, outcomes, residual = jax.lax.cond(any_world(due), resolve, skip)
         time_fraction = 1 - elapsed / self.h
         resumed = {
             name: system.resume(motion, after, data[name], outcomes[name], time_fraction)
             for name, system in systems.items()
         }
-        return after, resumed, time_fraction
+        return after, resumed, time_fraction, residual
 
     def _estimate_impact_times(self, gaps: Gaps) -> Array:
         """The time of impact of each gap in s, extrapolated linearly from the substep's start."""
@@ -153,7 +149,7 @@ class ImpactSolver:
 
         is_large = (
             self.islands.sizes(labels) > LARGE_ISLAND
-            if self.islands.moving.sum() > LARGE_ISLAND
+            if self.islands.count > LARGE_ISLAND
             else False
         )
         lower_bound = jnp.where(is_large, EARLIEST_FRACTION, -1.0) * self.h
@@ -211,12 +207,7 @@ class ImpactSolver:
         shared = jnp.where(~b_moves | (a == others[0]), a, NEVER)
         return jnp.where(a_moves, shared, others[0])
 
-    def _solve_impulses(self, at_impact: Approach) -> tuple[SpatialVector, dict[str, Any]]:
-        """The change of velocity by Poisson's hypothesis, and each system's outcome.
-
-        Compression stops all closing, with friction. Expansion then returns the fraction
-        `restitution` of each normal impulse, with friction of its own.
-        """
+    def _solve_impulses(self, at_impact: Approach, coasting: Coasting) -> Solution:
         systems, data, active = self.systems, self.data, {}
         for name, (gap, closing, loaded, _) in at_impact.gaps.items():
             margin = SIMULTANEOUS * self.h * closing
@@ -226,31 +217,16 @@ class ImpactSolver:
             active[name] = has_impact & (
                 loaded | (gap < jnp.maximum(margin, self.h * self.threshold))
             )
-        blocks = {
-            name: system.impact_block(
-                at_impact.motion, data[name], at_impact.gaps.get(name), active.get(name)
-            )
-            for name, system in systems.items()
+        motion = at_impact.motion
+        impacts = {
+            name: s.impact(motion, data[name], coasting, at_impact.gaps.get(name), active.get(name))
+            for name, s in systems.items()
         }
+        bounces = any(system.bounces for system in systems.values())
+        return solve_impact(self.bodies, self.dynamic, motion, impacts, bounces)
 
-        def phase(impulses: Solutions, expands: Array) -> tuple[Solutions, None]:
-            impulses = {
-                name: block.begin_phase(impulses[name], expands) for name, block in blocks.items()
-            }
-            return block_gauss_seidel(blocks, impulses), None
 
-        first = {name: block.start() for name, block in blocks.items()}
-        impulses, _ = jax.lax.scan(phase, first, jnp.array(IS_EXPANSION))
-        change = total_change(blocks, impulses)
-
-        # Iterations that have not converged can overshoot and add energy. Scaling all impulses
-        # down by one factor removes that gain, and still conserves momentum.
-        energies = [block.energy(impulses[name]) for name, block in blocks.items()]
-        released, spent = (reduce(jnp.add, parts) for parts in zip(*energies, strict=True))
-        spent += total(kinetic_energy(self.bodies, at_impact.motion._replace(velocity=change)), 0)
-        gains_energy = spent > safe_math.at_least(released, safe_math.negligible(spent)) * (
-            1 + 1e-5
-        )
-        scale = safe_math.at_least(safe_math.divide(released, spent, gains_energy, 1.0), 0.0)
-        outcomes = {name: block.outcome(impulses[name]) for name, block in blocks.items()}
-        return change.times(scale[None]), outcomes
+def work(bodies: Bodies, motion: Motion, change: SpatialVector, velocity: SpatialVector) -> Array:
+    """For each body, the work at this velocity of the impulse that causes this change, in J."""
+    spin = angular_momentum(bodies, motion._replace(velocity=change))
+    return bodies.mass * change.linear.dot(velocity.linear) + spin.dot(velocity.angular)

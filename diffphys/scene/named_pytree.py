@@ -74,6 +74,8 @@ class Table(NamedTuple):
     """Whether it is computed from the bodies' motion, so that only `reset` can set it."""
     can_diverge: bool = False
     """Whether a step checks it for values that have grown without bound."""
+    added: bool = False
+    """Whether it is solver memory that release 0.1.0 did not have. It is zero in files from then."""
 
 
 class Bundle(NamedTuple):

@@ -109,6 +109,11 @@ class System(Protocol[Arrays_co]):
         return 1
 
     @property
+    def uses_newton(self) -> bool:
+        """Whether it has constraints for Newton's method, whose residual the state then holds."""
+        return False
+
+    @property
     def calls_user_code(self) -> bool:
         """Whether it holds a user's function, which may close over traced values."""
         return False
@@ -133,6 +138,11 @@ class System(Protocol[Arrays_co]):
     def stage(self, model: Model, control: Control) -> Stage[Any, Any] | None:
         """The `Stage` through which it acts in each substep, if it has one."""
         return None
+
+    def stages(self, model: Model, control: Control) -> Mapping[str, Stage[Any, Any]]:
+        """All its stages by name. A system that has several overrides this in place of `stage`."""
+        own = self.stage(model, control)
+        return {} if own is None else {self.name: own}
 
     def observe(self, model: Model, state: State, motion: Motion) -> State:
         """Bring its derived tables up to date with the bodies' motion."""

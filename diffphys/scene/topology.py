@@ -35,6 +35,8 @@ class Link(NamedTuple):
     b: int
     places_b: bool
     """Whether its coordinates determine the pose of b relative to a."""
+    axes: int
+    """How many of the six relative motions the solver keeps as unknowns."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from diffphys.scene.state import State
 def integrate(model: Model, state: State, control: Control, motion: Motion) -> State:
     """The `Integrator` for every method but Verlet."""
     name, substeps, h = model.topology.integrator, model.topology.substeps, model.topology.h
-    stages = Stages.of(model, state, control)
+    stages = Stages.of(model, state, control, motion)
 
     @remat
     def substep(
@@ -34,7 +34,7 @@ def integrate(model: Model, state: State, control: Control, motion: Motion) -> S
             now = stages.after(number + elapsed)
             data = now.at_pose(motion, memories)
             ended = now.end_substep(motion, data, jnp.ones_like(motion.position.x))
-            return now.acceleration(motion, data), memories_of(ended)
+            return now.acceleration(motion, data)[0], memories_of(ended)
 
         if method := integrators.EULER_METHODS.get(name):
             return (*method(model.bodies, start, forces, h), None), None

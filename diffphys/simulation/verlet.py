@@ -10,8 +10,9 @@ from jax import Array
 from diffphys.backend.operations import remat
 from diffphys.rigid.bodies import Motion, SpatialVector, kick
 from diffphys.rigid.model import Model
+from diffphys.rigid.solver.residual import record_residual
 from diffphys.rigid.stage import BodySweep
-from diffphys.rigid.stages import AllData, Memories, Stages, memories_of
+from diffphys.rigid.stages import Memories, Solved, Stages, memories_of
 from diffphys.scene.controls import Control
 from diffphys.scene.state import State
 
@@ -25,29 +26,35 @@ class VerletCarry(NamedTuple):
     """The velocity that the first half of the substep added."""
     time_fraction: Array
     """The fraction of the substep that each body had left after any impact."""
+    residual: Array
+    """The solver's largest residual so far."""
 
 
-def first_half(stages: Stages, start: Motion, data: AllData) -> VerletCarry:
+def first_half(stages: Stages, solved: Solved) -> VerletCarry:
     """Go from the start of a substep to its new pose: impacts, half kick, position pass, drift."""
-    data = stages.begin_substep(start, data)
-    motion, data, time_fraction = stages.resolve_impacts(start, data)
+    start, data = solved.motion, stages.begin_substep(solved.motion, solved.data)
+    (motion, data, of_impact), time_fraction = stages.resolve_impacts(start, data)
     before = motion.velocity
-    motion = _half_kick(stages, motion, stages.acceleration(motion, data), time_fraction)
-    motion, data = stages.position_pass(motion, data, time_fraction)
+    acceleration, data = stages.acceleration(motion, data)
+    motion = _half_kick(stages, motion, acceleration, time_fraction)
+    motion, data, of_pass = stages.position_pass(motion, data, time_fraction)
     motion, data = stages.advance(_sweep(start, before, motion, time_fraction), motion, data)
     velocity_gain = motion.velocity.plus(before, -1.0)
     motion = stages.drift(motion, data, time_fraction)
-    return VerletCarry(motion, memories_of(data), velocity_gain, time_fraction)
+    residual = jnp.maximum(solved.residual, jnp.maximum(of_impact, of_pass))
+    return VerletCarry(motion, memories_of(data), velocity_gain, time_fraction, residual)
 
 
-def second_half(stages: Stages, carry: VerletCarry) -> tuple[Motion, AllData]:
+def second_half(stages: Stages, carry: VerletCarry) -> Solved:
     """Finish the substep at the new pose: half kick, and velocity pass."""
-    motion, memories, velocity_gain, time_fraction = carry
+    motion, memories, velocity_gain, time_fraction, so_far = carry
     data = stages.at_pose(motion, memories)
     predicted = kick(motion, velocity_gain)  # dampers and drag need the final velocity
-    motion = _half_kick(stages, motion, stages.acceleration(predicted, data), time_fraction)
-    motion, data = stages.velocity_pass(motion, data, time_fraction)
-    return motion, stages.end_substep(motion, data, time_fraction)
+    acceleration, data = stages.acceleration(predicted, data)
+    motion = _half_kick(stages, motion, acceleration, time_fraction)
+    motion, data, residual = stages.velocity_pass(motion, data, time_fraction)
+    data = stages.end_substep(motion, data, time_fraction)
+    return Solved(motion, data, jnp.maximum(so_far, residual))
 
 
 def integrate(model: Model, state: State, control: Control, motion: Motion) -> State:
@@ -57,21 +64,21 @@ def integrate(model: Model, state: State, control: Control, motion: Motion) -> S
     one substep and begins the next. Both then share the collision detection, and the compiled
     program holds one copy of it. The substep that ends at the first pose has zero length.
     """
-    stages, substeps = Stages.of(model, state, control), model.topology.substeps
+    stages, substeps = Stages.of(model, state, control, motion), model.topology.substeps
 
     @remat
     def at_pose(carry: VerletCarry, number: Array) -> tuple[VerletCarry, None]:
         now = stages.after(number)
-        motion, data = second_half(now, carry)
-        last = carry._replace(motion=motion, memories=memories_of(data))
-        begin_next_substep = partial(first_half, now, motion, data)
-        return jax.lax.cond(number < substeps, begin_next_substep, lambda: last), None
+        solved = second_half(now, carry)
+        last = carry._replace(
+            motion=solved.motion, memories=memories_of(solved.data), residual=solved.residual
+        )
+        return jax.lax.cond(number < substeps, partial(first_half, now, solved), lambda: last), None
 
-    start = VerletCarry(
-        motion, stages.unpack(motion), motion.velocity, jnp.zeros_like(motion.position.x)
-    )
+    zero = jnp.zeros_like(motion.position.x)
+    start = VerletCarry(motion, stages.unpack(motion), motion.velocity, zero, zero.sum(0))
     end, _ = jax.lax.scan(at_pose, start, jnp.arange(substeps + 1, dtype=motion.position.x.dtype))
-    return stages.pack(end.motion, end.memories)
+    return record_residual(stages.pack(end.motion, end.memories), end.residual)
 
 
 def _half_kick(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from diffphys.backend.compiler import elementary, indexing
+from diffphys.backend.compiler import elementary, indexing, linear_algebra
 from diffphys.backend.compiler.algebra import Algebra
 from diffphys.backend.compiler.arrays import (
     MOST_TERMS,
@@ -271,6 +271,7 @@ RULES: dict[str, Rule] = {
     "route": _route,
     "scatter-sub": _scatter_sub,
     "slice": _on_refs(_slice, "start_indices", "limit_indices", "strides"),
+    "solve_sparse": linear_algebra.solve_sparse,
     "split": _on_refs(
         lambda a, sizes, axis: np.split(a, np.cumsum(sizes)[:-1], axis), "sizes", "axis"
     ),
@@ -278,5 +279,6 @@ RULES: dict[str, Rule] = {
     "stack": _on_refs(lambda *all: np.stack(all[:-1], all[-1]), "axis"),
     "tile": _on_refs(np.tile, "reps"),
     "transpose": _on_refs(np.transpose, "permutation"),
+    "tree_sum": linear_algebra.tree_sum,
     "unstack": _on_refs(lambda a, axis: unstack(np.moveaxis(a, axis, 0)), "axis"),
 }

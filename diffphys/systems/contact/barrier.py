@@ -7,7 +7,6 @@ but the potential differs, and it is solved by projected Gauss-Seidel.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import jax.numpy as jnp
 from jax import Array
@@ -16,6 +15,7 @@ from diffphys.backend.operations import spread_to
 from diffphys.math import safe_math
 from diffphys.rigid.bodies import Motion, at_bodies
 from diffphys.systems.contact import solver
+from diffphys.systems.contact.methods import Sweeps
 from diffphys.systems.contact.model import IterativeContact, safe_overlap, slot_time_fraction
 from diffphys.systems.contact.passes import ContactPositionPass, ContactVelocityPass
 from diffphys.systems.contact.points import closing_speed
@@ -43,9 +43,6 @@ def barrier_impulse(unclamped: Array, mass: Array, values: tuple[Array, Array]) 
     return mass * (free - 2 * free * layer / (free + layer + root))
 
 
-_solve = partial(solver.solve, law=barrier_impulse)
-
-
 @dataclass(frozen=True)
 class BarrierContact(IterativeContact):
     margin: Array
@@ -56,7 +53,8 @@ class BarrierContact(IterativeContact):
     ) -> ContactPositionPass:
         time_fraction = slot_time_fraction(data.slots, time_fraction)
         return ContactPositionPass(
-            self._pgs(data, _solve),
+            Sweeps(self.sweeps, law=barrier_impulse),
+            data,
             self._implicit_problem(motion, data, time_fraction / 2),
             motion,
             time_fraction,
@@ -68,7 +66,8 @@ class BarrierContact(IterativeContact):
         """This pass too is implicit, which damps a barrier that is too stiff for the substep."""
         time_fraction = slot_time_fraction(data.slots, time_fraction)
         return ContactVelocityPass(
-            self._pgs(data, _solve),
+            Sweeps(self.sweeps, law=barrier_impulse),
+            data,
             self._implicit_problem(motion, data, time_fraction),
             motion,
             time_fraction,

@@ -9,7 +9,7 @@ from jax import Array
 
 from diffphys.backend.operations import spread_to
 from diffphys.collision.broad_phase import BroadPhase
-from diffphys.math.indexing import concatenate
+from diffphys.math.indexing import concatenate, gather, scatter_add
 from diffphys.rigid.colliders import derive_colliders
 from diffphys.rigid.model import Model, wide_colliders
 from diffphys.rigid.parts import DEFAULT_FRICTION
@@ -53,10 +53,17 @@ def derive_contact(structure: ContactStructure, model: Model) -> ContactModel | 
     if structure.model == "penalty":
         return PenaltyContact(pair_source, bodies, h)
     sweeps = structure.sweeps or _default_sweeps(structure, topology)
-    shared = pair_source, bodies, h, model.islands, sweeps, not topology.links
+    shared = pair_source, bodies, h, model.islands, sweeps
     if structure.model == "barrier":
         return BarrierContact(*shared, spread_to(margin, bodies.mass.shape))
-    return ImpulseContact(*shared, topology.restitution_threshold)
+    held = None
+    if structure.newton:
+        groups = model.islands.groups
+        held = gather(scatter_add(bodies.mass * bodies.dynamic, groups, len(groups)), groups)
+    names = [*structure.shapes.materials, *(name for name, *_ in structure.shapes.overrides)]
+    bouncy = any(f"{name}.restitution" in params for name in names)
+    threshold = topology.restitution_threshold
+    return ImpulseContact(*shared, threshold, bouncy, bool(topology.links), held)
 
 
 def with_clusters(contact: ContactModel, model: Model) -> ContactModel:

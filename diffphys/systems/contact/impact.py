@@ -9,82 +9,67 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from diffphys.backend.operations import product, total
+from diffphys.backend.operations import total
+from diffphys.math import safe_math
 from diffphys.math.indexing import scatter_add
-from diffphys.math.vectors import select
-from diffphys.rigid.bodies import Motion, SpatialVector, gather_sides
-from diffphys.systems.contact import solver
+from diffphys.rigid.bodies import Motion, gather_sides
+from diffphys.rigid.solver.constraints import Constraints
 from diffphys.systems.contact.contact_cache import ContactRows, ContactWarmStart
-from diffphys.systems.contact.passes import PgsSolver
+from diffphys.systems.contact.methods import ContactMethod, Newton
 from diffphys.systems.contact.rows import ContactConstraints, ContactPoseData
-from diffphys.systems.contact.solver import ContactProblem, ContactSolution
+from diffphys.systems.contact.solver import ContactProblem
 
 ContactOutcome = tuple[ContactConstraints, ContactWarmStart] | None
 """The contact constraints and their warm start, at the pose of an impact."""
 
 
-class ContactImpactState(NamedTuple):
-    """The impulses found so far in an impact."""
-
-    solution: ContactSolution
-    """The impulses of the current phase, and the change of velocity from both phases."""
-    compression: ContactRows
-    """The final impulses of the compression phase. They are zero until the expansion begins."""
+YIELD = 1e-3
+"""Compression is repeated if the penalty has let a point keep this fraction of the approach."""
 
 
 class ContactImpact(NamedTuple):
-    """The contacts' `ImpactBlock`."""
+    """The contacts' `Impact`. Its impulses are the sum over both phases."""
 
-    pgs: PgsSolver
+    method: ContactMethod
+    data: ContactPoseData
     motion: Motion
     speed: ContactRows
     """The velocity along each row before the impact."""
     active: Array
 
     @property
-    def iterations(self) -> int:
-        return self.pgs.iterations
+    def by_sweeps(self) -> bool:
+        return not isinstance(self.method, Newton)
 
-    def start(self) -> ContactImpactState:
-        zero = self.speed.map(jnp.zeros_like)
-        no_change = jnp.zeros_like(self.motion.position.x[:, None].repeat(6, axis=1))
-        return ContactImpactState(ContactSolution(zero, no_change), zero)
+    def start(self) -> ContactRows:
+        return self.speed.map(jnp.zeros_like)
 
-    def improve(
-        self, found: ContactImpactState, others: SpatialVector | None
-    ) -> ContactImpactState:
-        problem = ContactProblem(
-            self.speed, self.active, found.compression.normal * self._restitution
-        )
-        return found._replace(solution=self.pgs.run(problem, found.solution, others))
-
-    def change(self, found: ContactImpactState) -> SpatialVector:
-        return self.pgs.change(found.solution)
-
-    def begin_phase(self, found: ContactImpactState, expands: Array) -> ContactImpactState:
-        (slots, contacts, _), (impulse, change) = self.pgs.data, found.solution
-        returned = impulse * (self._restitution * expands)
-        change += solver.velocity_change(slots, contacts, returned)
-        return ContactImpactState(
-            ContactSolution(select(expands, returned, impulse), change), impulse * expands
-        )
-
-    def energy(self, found: ContactImpactState) -> tuple[Array, float]:
-        impulse = found.compression + found.solution.impulse
-        released = -product(impulse.array, self.speed.array, summed=(0, 1, 2))
-        if self.pgs.data.slots.from_broad_phase:
-            released = released.reshape(-1, self.motion.position.x.shape[-1]).sum(0)
-        return released, 0.0
-
-    def outcome(self, found: ContactImpactState) -> ContactOutcome:
-        impulse = (found.compression + found.solution.impulse).normal
-        return impact_outcome(_record_impacts(self.pgs.data, self.motion, impulse))
-
-    @property
-    def _restitution(self) -> Array:
-        restitution = self.pgs.data.slots.material.restitution
+    def constraints(self, so_far: ContactRows, expands: Array) -> Constraints:
+        restitution = self.data.slots.material.restitution
         assert restitution is not None
-        return restitution
+        problem = ContactProblem(self.speed, self.active, so_far.normal * restitution * expands)
+        last = so_far * jnp.where(expands, restitution, 1.0)
+        return self.method.pose(self.data, problem, last, -so_far * expands)
+
+    def solved(
+        self, so_far: ContactRows, expands: Array, found: Array
+    ) -> tuple[ContactRows, Array]:
+        impulse = self.method.impulses(self.data, found) + so_far * expands
+        if not isinstance(self.method, Newton):
+            return impulse, jnp.array(True)
+        kept = jnp.abs((impulse - so_far).normal) / self.method.weights(self.data)[0].normal
+        approach = jnp.where(self.active, -self.speed.normal, 0.0)
+        kept, approach = (self._by_world(own).max(0) for own in (kept, approach))
+        return impulse, kept > YIELD * safe_math.at_least(approach, 0.1)
+
+    def energy(self, impulse: ContactRows) -> tuple[Array, float]:
+        return total(self._by_world(-impulse.dot(self.speed)), 0), 0.0
+
+    def outcome(self, impulse: ContactRows) -> ContactOutcome:
+        return impact_outcome(_record_impacts(self.data, self.motion, impulse.normal))
+
+    def _by_world(self, of_points: Array) -> Array:
+        return of_points.reshape(-1, self.motion.position.x.shape[-1])
 
 
 def impact_outcome(data: ContactPoseData) -> ContactOutcome:

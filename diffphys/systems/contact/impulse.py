@@ -7,16 +7,18 @@ speed that this correction added.
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from diffphys.backend.operations import spread_to, total
 from diffphys.collision.manifold import FAR
 from diffphys.math import safe_math
 from diffphys.math.indexing import Index
 from diffphys.rigid.bodies import Motion, SpatialVector, fastest_speed
-from diffphys.rigid.impact_participant import Gaps, ImpactParticipant
+from diffphys.rigid.impact_participant import Coasting, Gaps, ImpactParticipant
+from diffphys.rigid.solver.constraints import Constraints
 from diffphys.systems.contact import solver
 from diffphys.systems.contact.contact_cache import ContactWarmStart
 from diffphys.systems.contact.impact import (
@@ -25,6 +27,7 @@ from diffphys.systems.contact.impact import (
     impact_outcome,
     only_planes,
 )
+from diffphys.systems.contact.methods import IMPACT_PENALTY, PENALTY, ContactMethod, Newton, Sweeps
 from diffphys.systems.contact.model import IterativeContact, safe_overlap, slot_time_fraction
 from diffphys.systems.contact.passes import ContactPositionPass, ContactVelocityPass
 from diffphys.systems.contact.points import closing_speed, find_points, match_contacts
@@ -38,6 +41,11 @@ BAUMGARTE = _OMEGA_H / (2 * _DAMPING_RATIO + _OMEGA_H)
 """The fraction of an overlap that one substep removes (the Baumgarte factor)."""
 SOFTNESS = 1 / (_OMEGA_H * (2 * _DAMPING_RATIO + _OMEGA_H))
 """The constraint force mixing (CFM) of that spring, relative to a row's inverse effective mass."""
+SLOP = 0.2
+"""For Newton's method, a gap below this fraction of the restitution threshold times the substep is
+closed as slowly as an overlap is opened. Rounding then cannot unload a point that rests."""
+PUSH_OUT = 0.04
+"""The fraction of a deep overlap that one substep removes."""
 IMPACT_SWEEPS = 5
 """The minimum number of sweeps in each phase of an impact, which has no warm start."""
 
@@ -49,6 +57,17 @@ class ImpulseContact(
     threshold: float
     """The restitution threshold, in m/s. Slower approaches do not bounce."""
 
+    bouncy: bool
+    """Whether any part was given a restitution."""
+    jointed: bool
+    """Whether the scene has joints, which report the support of all constraints together."""
+    held: Array | None
+    """For Newton's method, the mass of the bodies that each body is tied to. None for sweeps."""
+
+    @property
+    def bounces(self) -> bool:
+        return self.bouncy or self.held is None
+
     def sides(self, data: ContactPoseData) -> tuple[Index, ...]:
         return data.slots.sides
 
@@ -59,17 +78,34 @@ class ImpulseContact(
         time_fraction = slot_time_fraction(data.slots, time_fraction)
         # A distant point stays inactive. Slowing it before its impact would weaken the bounce.
         active = (data.memory.loaded | (gap < self.threshold * self.h)) & (time_fraction > 0)
-        allowed = jnp.where(gap > 0, gap, BAUMGARTE * gap) / self.h
+        if self._pushes_out(data):
+            gap = safe_math.at_least(gap, -self._shallow)
+        slop = 0.0 if self.held is None else SLOP * self.threshold * self.h
+        allowed = jnp.where(gap > slop, gap - (1 - BAUMGARTE) * slop, BAUMGARTE * gap) / self.h
         problem = ContactProblem(solver.along_normal(allowed, data.memory.total_impulse), active)
-        solve_soft = partial(solver.solve, softness=SOFTNESS)
-        return ContactPositionPass(self._pgs(data, solve_soft), problem, motion, time_fraction)
+        return ContactPositionPass(self._method(SOFTNESS), data, problem, motion, time_fraction)
 
     def velocity_pass(
         self, motion: Motion, data: ContactPoseData, time_fraction: Array
     ) -> ContactVelocityPass:
         time_fraction = slot_time_fraction(data.slots, time_fraction)
         problem = ContactProblem(None, data.memory.loaded & (time_fraction > 0))
-        return ContactVelocityPass(self._pgs(data, solver.solve), problem, motion, time_fraction)
+        return ContactVelocityPass(self._method(), data, problem, motion, time_fraction)
+
+    def overlaps(self, data: ContactPoseData) -> Array | None:
+        deep = data.contacts.points.gap < -self._shallow
+        return (
+            deep.reshape(-1, self.bodies.mass.shape[-1]).any(0) if self._pushes_out(data) else None
+        )
+
+    def push_out(self, at_rest: Motion, data: ContactPoseData) -> Constraints:
+        gap, none = data.contacts.points.gap, data.memory.total_impulse.map(jnp.zeros_like)
+        near = gap < 0.2 * safe_overlap(data.slots, self.bodies)
+        allowed = jnp.where(gap > 0, gap, PUSH_OUT * jnp.minimum(gap + self._shallow / 2, 0.0))
+        problem = ContactProblem(solver.along_normal(near * allowed / self.h, none), near)
+        frictionless = jax.tree.map(jnp.zeros_like, data.slots.material)
+        data = data._replace(slots=data.slots._replace(material=frictionless))
+        return self._method(SOFTNESS).pose(data, problem, none)
 
     def safe_drift(
         self, motion: Motion, data: ContactPoseData, time_fraction: Array
@@ -99,11 +135,12 @@ class ImpulseContact(
             body_limit,
         )
 
-    def support(self, data: ContactPoseData) -> tuple[SpatialVector, None]:
+    def support(self, data: ContactPoseData) -> tuple[SpatialVector, None] | None:
+        if self.jointed:
+            return None
         slots, contacts, memory = data
-        return contacts.weights.velocity(
-            solver.velocity_change(slots, contacts, memory.total_impulse)
-        ), None
+        weighted = solver.velocity_change(slots, contacts, memory.total_impulse)
+        return contacts.weights.velocity(weighted), None
 
     def gaps(self, motion: Motion, data: ContactPoseData, moved: bool) -> Gaps:
         slots, points, memory = data.slots, data.contacts.points, data.memory
@@ -115,15 +152,24 @@ class ImpulseContact(
     def hit_distance(self, data: ContactPoseData) -> Array | None:
         return None if only_planes(data) else safe_overlap(data.slots, self.bodies)
 
-    def impact_block(
-        self, motion: Motion, data: ContactPoseData, gaps: Gaps | None, active: Array | None
+    def impact(
+        self,
+        motion: Motion,
+        data: ContactPoseData,
+        coasting: Coasting,
+        gaps: Gaps | None,
+        active: Array | None,
     ) -> ContactImpact:
         assert gaps is not None and active is not None
         slots, points = data.slots, gaps.geometry
         contacts = prepare_constraints(slots, points, self.bodies, motion)
         at_impact = ContactPoseData(slots, contacts, match_contacts(slots, data.memory, points))
-        pgs = self._pgs(at_impact, solver.solve, max(self.sweeps, IMPACT_SWEEPS))
-        return ContactImpact(pgs, motion, contacts.speeds(slots, motion.velocity), active)
+        method: ContactMethod = Sweeps(max(self.sweeps, IMPACT_SWEEPS))
+        if self.held is not None:  # any body can be behind a contact that is hit
+            mass = total(self.bodies.mass * self.bodies.dynamic, 0)
+            method = Newton(self.bodies, spread_to(mass, self.held.shape), IMPACT_PENALTY, None)
+        speed = contacts.speeds(slots, motion.velocity)
+        return ContactImpact(method, at_impact, motion, speed, active)
 
     def no_impact(self, data: ContactPoseData) -> ContactOutcome:
         return impact_outcome(data)
@@ -143,3 +189,19 @@ class ImpulseContact(
             gap=gap - closing * self.h * (1 - slot_time_fraction(data.slots, time_fraction))
         )
         return data._replace(contacts=data.contacts._replace(points=points))
+
+    @property
+    def _shallow(self) -> float:
+        """The overlap, in m, that the position pass removes at the restitution threshold."""
+        return self.threshold * self.h / BAUMGARTE
+
+    def _pushes_out(self, data: ContactPoseData) -> bool:
+        """With fixed points of lone bodies on planes, the velocity pass takes back any push."""
+        return (
+            self.jointed or self.held is not None or not (only_planes(data) and data.slots.steady)
+        )
+
+    def _method(self, softness: float = 0.0) -> ContactMethod:
+        if self.held is None:
+            return Sweeps(self.sweeps, softness)
+        return Newton(self.bodies, self.held, PENALTY, self.h)

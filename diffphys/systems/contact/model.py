@@ -20,7 +20,6 @@ from diffphys.systems.contact.contact_cache import (
     ContactWarmStart,
     PairSource,
 )
-from diffphys.systems.contact.passes import PgsSolver, SolveFunction
 from diffphys.systems.contact.points import closing_speed, find_points, match_contacts
 from diffphys.systems.contact.rows import ContactPoseData, prepare_constraints
 from diffphys.systems.contact.state import pack_contact, unpack_contact
@@ -53,20 +52,13 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
 
 @dataclass(frozen=True)
 class IterativeContact(ContactModel):
-    """Contact that projected Gauss-Seidel solves in two warm-started passes.
+    """Contact that is solved in two warm-started passes.
 
     A subclass chooses the active points, and the law that gives their normal impulses.
     """
 
     islands: Islands
     sweeps: int
-    only_block: bool
-    """False if another system is solved after each sweep."""
-
-    def _pgs(
-        self, data: ContactPoseData, solve: SolveFunction, count: int | None = None
-    ) -> PgsSolver:
-        return PgsSolver(data, solve, count or self.sweeps, self.only_block)
 
     def _drift_fraction(
         self,

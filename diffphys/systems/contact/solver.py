@@ -19,7 +19,7 @@ from diffphys.math import safe_math
 from diffphys.math.fixed_point import MAX_UNCHECKED_ITERATIONS, fixed_point
 from diffphys.math.indexing import Index, concatenate, gather, scatter_add
 from diffphys.math.vectors import Tree
-from diffphys.rigid.gauss_seidel import exceeds_tolerance
+from diffphys.rigid.solver.gauss_seidel import exceeds_tolerance
 from diffphys.systems.contact.contact_cache import ContactRows, ContactSlots
 from diffphys.systems.contact.materials import ContactMaterial
 from diffphys.systems.contact.rows import ContactConstraints, has_angular_rows, mass_splitting_count
@@ -147,21 +147,28 @@ def project_to_friction_cone(
 
     Sliding, spinning and rolling are each limited to their coefficient times the normal impulse.
     """
-    rows = np.arange(trial.array.shape[-2])[:, None]
     impulse = along_normal(normal, trial)
-    for friction, indices, floor in (
+    for friction, rows, floor in friction_cones(material, trial):
+        part = ContactRows(jnp.where(rows, trial.array, 0.0))
+        limit, square = friction * normal, part.dot(part)
+        limit_square = safe_math.at_least(limit**2, safe_math.negligible(square))
+        sticks = (limit > 0) & (square <= limit_square)
+        slip = safe_math.at_least(square, (floor * normal) ** 2)
+        impulse += part * jnp.where(sticks, 1.0, limit * safe_math.inverse_sqrt(slip))
+    return impulse
+
+
+def friction_cones(
+    material: ContactMaterial, like: ContactRows
+) -> list[tuple[Array, np.ndarray, float]]:
+    """For each kind of friction in use: its coefficient, a mask of its rows, and its slip floor."""
+    rows = np.arange(like.array.shape[-2])[:, None]
+    kinds = (
         (material.friction, (1, 2), SLIP_FLOOR),
         (material.spinning_friction, (3,), ANGULAR_SLIP_FLOOR),
         (material.rolling_friction, (4, 5), ANGULAR_SLIP_FLOOR),
-    ):
-        if friction is not None:
-            part = ContactRows(jnp.where(np.isin(rows, indices), trial.array, 0.0))
-            limit, square = friction * normal, part.dot(part)
-            limit_square = safe_math.at_least(limit**2, safe_math.negligible(square))
-            sticks = (limit > 0) & (square <= limit_square)
-            slip = safe_math.at_least(square, (floor * normal) ** 2)
-            impulse += part * jnp.where(sticks, 1.0, limit * safe_math.inverse_sqrt(slip))
-    return impulse
+    )
+    return [(mu, np.isin(rows, own), floor) for mu, own, floor in kinds if mu is not None]
 
 
 def along_normal(size: Array, like: ContactRows) -> ContactRows:

@@ -1,11 +1,16 @@
 """The static structure of a scene's contacts: the contact model, and the slots for its pairs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from diffphys.rigid.collision_topology import CollisionTopology
+from diffphys.scene.topology import Topology
 from diffphys.systems.contact.static_pairs import PairLayout, PairSide, color_pairs
 
+MAX_COORDINATES = 102
+"""The most generalised coordinates for which Newton's method factors its matrix."""
 ANGULAR_FRICTIONS = ("rolling_friction", "spinning_friction")
 
 
@@ -19,6 +24,8 @@ class ContactStructure:
     """The number of slots that the broad phase can fill, or None without a broad phase."""
     angular_friction: bool
     """Whether any contact has rolling or spinning friction."""
+    newton: bool = False
+    """Whether Newton's method solves the contacts. If not, sweeps do."""
 
     @cached_property
     def static_pairs(self) -> PairLayout | None:
@@ -41,3 +48,15 @@ class ContactStructure:
         if self.static_pairs:
             return self.static_pairs.shape
         return (self.budget, 4) if self.budget else None
+
+    def for_topology(self, topology: Topology) -> "ContactStructure":
+        """Choose Newton's method if bodies are coupled, and are few enough."""
+        shapes, dynamic = self.shapes, topology.moves("dynamic").sum()
+        if self.model != "impulse" or not self.slots or shapes.breakable:
+            return self
+        parts = shapes.collision_filter.parts[np.array(shapes.pairs)]
+        meet = dynamic > 1 if self.budget else shapes.collision_filter.dynamic[parts].all(1).any()
+        coordinates = 6 * dynamic - sum(6 - link.axes for link in topology.links)
+        return replace(
+            self, newton=bool((topology.links or meet) and coordinates <= MAX_COORDINATES)
+        )

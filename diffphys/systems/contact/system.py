@@ -1,7 +1,7 @@
 """The system for contact between rigid shapes. Every scene has it, if only for its readouts."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -67,6 +67,9 @@ class ContactSystem(System[ContactModel | None]):
             return settings
         return contact_defaults(self.structure, params, settings)
 
+    def refine(self, params: Params, settings: Settings) -> Self:
+        return replace(self, structure=self.structure.for_topology(params._static))
+
     def initialize(self, parts: Parts, state: State, params: Params) -> State:
         if self.structure.model == "penalty":
             check_penalty(self.structure, params)
@@ -78,6 +81,10 @@ class ContactSystem(System[ContactModel | None]):
     @property
     def batch_items(self) -> int:
         return self.structure.budget or 1
+
+    @property
+    def uses_newton(self) -> bool:
+        return self.structure.newton
 
     def derive(self, model: Model) -> ContactModel | None:
         return derive_contact(self.structure, model)

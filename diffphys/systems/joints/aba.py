@@ -6,7 +6,7 @@ velocities. With S a node's axis and I_A its articulated-body inertia, Featherst
 
     U = I_A S,    D = S^T U + armature.
 
-A node's velocity is its parent's, carried along an arm, plus its axis times a rate, plus an offset.
+A node's velocity is its parent's, carried along an arm, plus its axis times a rate.
 The solve finds the rates at which the impulses balance. Six-vectors are `(..., 6, worlds)`. Unlike
 Featherstone's, they have the linear part first, and are at the node's centre of mass and in the
 world's axes.
@@ -22,6 +22,7 @@ from jax import Array
 
 from diffphys.backend.operations import cross, product, remat
 from diffphys.math.indexing import gather, scatter_add
+from diffphys.rigid.solver.links import spatial_inertia
 
 MAX_DENSE_LANES = 8
 """Up to this many lanes, values move between levels by a matrix product, and not by indexing."""
@@ -40,28 +41,14 @@ class AbaNodes(NamedTuple):
     mass: Array
     inertia: Array
     """The rotational inertia, `(nodes, 3, 3, worlds)`."""
-    damping_demand: Array
-    damping_discount: Array
-    """The axis has a damper of gain `damping_demand - damping_discount * D`, if that is above 0.
-    See `geometric_stiffness.py`."""
 
 
 class AbaFactors(NamedTuple):
-    inertia: Array
-    """The articulated-body inertia I_A: that of a node together with its subtree."""
+    U: Array
+    D_own: Array
+    """D without the armature."""
     D_inv: Array
     """1 / D: the rate that a unit impulse on the axis causes, if the parent is held fixed."""
-    U_over_D: Array
-    """U / D: the rate that is lost for each unit of the parent's velocity."""
-    damping: Array
-    """The gain of the damper against geometric stiffness. D includes it in the two fields above."""
-
-
-class AbaResponse(NamedTuple):
-    velocity: Array
-    rate: Array
-    reaction: Array
-    """The impulse that a node receives from its parent."""
 
 
 def factor(parents: np.ndarray, tree: AbaNodes, armature: Array) -> AbaFactors:
@@ -71,62 +58,42 @@ def factor(parents: np.ndarray, tree: AbaNodes, armature: Array) -> AbaFactors:
     """
 
     def articulate(below: Array, node: tuple[AbaNodes, Array]) -> tuple[Array, AbaFactors]:
-        (axis, arm, mass, rotational, damping_demand, damping_discount), armature = node
-        linear = product(mass[:, None, None], np.eye(3, 6)[..., None])
-        angular = jnp.pad(rotational, [(0, 0), (0, 0), (3, 0), (0, 0)])
-        I_A = below + jnp.concatenate([linear, angular], axis=1)  # articulated-body inertia
+        (axis, arm, mass, rotational), armature = node
+        I_A = below + spatial_inertia(mass, rotational)  # articulated-body inertia
         U = product(I_A, axis[:, None], summed=-2)
-        D = product(U, axis, summed=-2) + armature  # effective inertia of the axis
-        damping = jax.lax.stop_gradient(jnp.maximum(damping_demand - damping_discount * D, 0.0))
-        D_inv = 1 / (D + damping)
+        D_own = product(U, axis, summed=-2)  # effective inertia of the axis
+        D_inv = 1 / (D_own + armature)
         U_over_D = product(U, D_inv[:, None])
         I_a = I_A - product(U[:, None], U_over_D[:, :, None])  # inertia passed to the parent
         shifted = _impulse_at_parent(I_a, arm[:, None]).swapaxes(1, 2)
-        return _impulse_at_parent(shifted, arm[:, None]), AbaFactors(I_A, D_inv, U_over_D, damping)
+        return _impulse_at_parent(shifted, arm[:, None]), AbaFactors(U, D_own, D_inv)
 
     like = jnp.zeros_like(tree.axis[:, None].repeat(6, axis=1))
     return _scan_levels(parents, articulate, like, (tree, armature), inward=True)
 
 
 def solve(
-    parents: np.ndarray,
-    tree: AbaNodes,
-    factors: AbaFactors,
-    impulse: Array | None,
-    axis_impulse: Array,
-    offset: Array | None,
-) -> AbaResponse:
-    """The response to an `impulse` on each node and an `axis_impulse` along each axis.
+    parents: np.ndarray, tree: AbaNodes, factors: AbaFactors, impulse: Array, shift: Array
+) -> Array:
+    """The change of each axis's rate for an `impulse` along each, beyond a prescribed `shift`.
 
-    `offset` is a prescribed velocity of each node relative to its parent.
+    The armature does not resist the shift.
     """
-    impulse = jnp.zeros_like(tree.axis) if impulse is None else impulse
-    if offset is not None:
-        impulse = impulse - product(factors.inertia, offset[:, None], summed=-2)
 
-    def inward_pass(below: Array, node: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
-        axis, arm, U_over_D, impulse, axis_impulse = node
-        impulse = impulse + below
-        u = axis_impulse + product(axis, impulse, summed=-2)
-        return _impulse_at_parent(impulse - product(U_over_D, u[:, None]), arm), (impulse, u)
+    def inward_pass(below: Array, node: Any) -> tuple[Array, Array]:
+        axis, arm, (U, D_own, D_inv), impulse, shift = node
+        free_rate = (impulse + product(axis, below, summed=-2) - D_own * shift) * D_inv
+        return _impulse_at_parent(below - product(U, (free_rate + shift)[:, None]), arm), free_rate
 
-    def outward_pass(above: Array, node: Any) -> tuple[Array, tuple[Array, Array]]:
-        axis, arm, U_over_D, free_rate, offset = node
+    def outward_pass(above: Array, node: Any) -> tuple[Array, Array]:
+        axis, arm, (U, _, D_inv), free_rate, shift = node
         parent_velocity = _velocity_at_child(above, arm)
-        rate = free_rate - product(U_over_D, parent_velocity, summed=-2)
-        velocity = parent_velocity + product(axis, rate[:, None])
-        return velocity if offset is None else velocity + offset, (velocity, rate)
+        rate = free_rate - product(U, parent_velocity, summed=-2) * D_inv
+        return parent_velocity + product(axis, (rate + shift)[:, None]), rate
 
-    path = (tree.axis, tree.arm, factors.U_over_D)
-    impulse, u = _scan_levels(
-        parents, inward_pass, factors.U_over_D, (*path, impulse, axis_impulse), inward=True
-    )
-    free_rate = u * factors.D_inv
-    velocity, rate = _scan_levels(
-        parents, outward_pass, factors.U_over_D, (*path, free_rate, offset), inward=False
-    )
-    reaction = product(factors.inertia, velocity[:, None], summed=-2) - impulse
-    return AbaResponse(velocity if offset is None else velocity + offset, rate, reaction)
+    path = tree.axis, tree.arm, factors
+    free_rate = _scan_levels(parents, inward_pass, factors.U, (*path, impulse, shift), inward=True)
+    return _scan_levels(parents, outward_pass, factors.U, (*path, free_rate, shift), inward=False)
 
 
 def _scan_levels(

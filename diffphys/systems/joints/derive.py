@@ -48,12 +48,11 @@ def derive_joints(structure: JointStructure, params: Params, bodies: Bodies) -> 
     limited = ropes or values.given(*LOWER, *UPPER, "swing")
     has_limit_rows = limited or values.given("compliance", "length", *BREAK_FIELDS)
     stiffness = values.optional("stiffness")
-    massless = structure.has_massless_body.any()
     properties = AxisProperties(
         limits=_limits(values) if has_limit_rows else None,
         friction=values.optional("friction"),
         motors=_motors(values) if values.given("target_rate") else None,
-        damping=values.per_axis(["damping"], 0.0) if massless else values.optional("damping"),
+        damping=values.optional("damping"),
         armature=values.optional("armature"),
         springs=None
         if stiffness is None
@@ -69,6 +68,7 @@ def derive_joints(structure: JointStructure, params: Params, bodies: Bodies) -> 
         break_load=_break_loads(values) if structure.breakable.any() else None,
         limited=limited,
         bounded=limited or values.given("friction", "max_effort", *BREAK_FIELDS),
+        alone=not topology.shapes.pairs,
         threshold=topology.restitution_threshold,
         h=topology.h,
     )
@@ -89,18 +89,9 @@ def apply_motor_targets(
     return replace(joints, properties=joints.properties._replace(motors=motors))
 
 
-def efforts(
-    structure: JointStructure, control: Mapping[str, Array], massless: bool
-) -> Array | None:
-    """The efforts in the control, `(joints, 6, worlds)`, or None if it has none.
-
-    `massless` selects either the joints that have a massless body, or all the others.
-    """
-    fields = [
-        f
-        for f in structure.coordinate_fields(EFFORTS)
-        if structure.has_massless_body[f.numbers[0] // 6] == massless
-    ]
+def efforts(structure: JointStructure, control: Mapping[str, Array]) -> Array | None:
+    """The efforts in the control, `(joints, 6, worlds)`, or None if it has none."""
+    fields = list(structure.coordinate_fields(EFFORTS))
     if not any(field.name in control for field in fields):
         return None
     count = len(structure.joints)

@@ -1,6 +1,6 @@
 """Equality constraints outside the trees: the welds that close loops, gears, and users' own.
 
-This module gives their Jacobians, errors and rates of error. `loop_solver.py` solves them.
+This module gives their Jacobians, errors and rates of error. `rigid/solver/equalities.py` solves them.
 """
 
 from typing import NamedTuple, Protocol
@@ -14,14 +14,23 @@ from diffphys.backend.operations import product
 from diffphys.math.indexing import concatenate, gather
 from diffphys.math.vectors import Quat
 from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, drift
-from diffphys.systems.joints.kinematic_tree import KinematicForest
-from diffphys.systems.joints.loop_solver import EqualityRows
-from diffphys.systems.joints.tree_mapping import to_nodes, to_six_vector
+from diffphys.rigid.solver.links import to_six_vector
+from diffphys.systems.joints.kinematic_tree import KinematicForest, indices_of
 
 
 class ConstraintFunction(Protocol):
     def __call__(self, motion: Motion, elapsed: Array) -> tuple[Array, Array]:
         """The values and compliances of users' constraints, for a pose `elapsed` s from now."""
+
+
+class EqualityRows(NamedTuple):
+    """The equality constraints at one pose. The first axis of each array is the constraint row."""
+
+    on_links: Array
+    on_axes: Array
+    error: Array
+    compliance: Array
+    inverse_effective_mass: Array
 
 
 class Gears(NamedTuple):
@@ -58,22 +67,29 @@ class EqualityConstraints(NamedTuple):
         return concatenate(rows) if rows else None
 
     def speeds(
-        self, rows: EqualityRows, motion: Motion, rate: Array | None, h: float | None
+        self, rows: EqualityRows, motion: Motion, guess: Motion, rate: Array, h: float | None
     ) -> Array:
-        """The rate of each row's error: instantaneous, or with `h`, the mean over such a drift."""
+        """The rate of each row's error: instantaneous, or with `h`, the mean over such a drift.
+
+        That mean is linearised about the velocities of `guess`.
+        """
         speeds = [jnp.zeros_like(rows.error[: 6 * len(self.forest.welds)])]
         if self.gears:
-            assert rate is not None
             speeds.append(self.gears.residual(rate))
         if users := self.users:
             now = jnp.zeros_like(motion.position.x[:1])
-            middle = drift(self.bodies, motion, h / 2) if h else motion
+            middle = drift(self.bodies, guess, h / 2) if h else motion
 
             def along(time: Array) -> Array:
                 moved = _perturb_pose(self.bodies, middle, middle.velocity.times(time))
                 return users(moved, time + (h or 0.0) / 2)[0]
 
-            speeds.append(jax.jvp(along, [now], [now + 1])[1])
+            speed = jax.jvp(along, [now], [now + 1])[1]
+            if h:
+                rest = to_six_vector(motion.velocity.plus(guess.velocity, -1.0))
+                rest = gather(rest, self.forest.links.body)
+                speed += product(rows.on_links[-len(speed) :], rest, summed=(1, 2))
+            speeds.append(speed)
         return jnp.concatenate(speeds)
 
     def owners(self, rows: EqualityRows) -> np.ndarray:
@@ -87,23 +103,24 @@ class EqualityConstraints(NamedTuple):
 
     def _weld_rows(self) -> EqualityRows:
         forest = self.forest
-        original, copy = np.eye(len(forest.body))[forest.welds.T]
-        on_nodes = np.einsum("wn,ij->winj", copy - original, np.eye(6))
-        on_nodes = on_nodes.reshape(-1, len(forest.body), 6, 1)
+        links = indices_of(forest.welds.ravel(), forest.link_nodes).reshape(-1, 2)
+        original, copy = np.eye(len(forest.link_nodes))[links.T]
+        on_links = np.einsum("wn,ij->winj", copy - original, np.eye(6))
+        on_links = on_links.reshape(-1, len(forest.link_nodes), 6, 1)
         inverse_mass = gather(self._body_inverse_masses(), forest.body[forest.welds[:, 0]])
-        inverse_mass = inverse_mass.reshape(len(on_nodes), -1)
+        inverse_mass = inverse_mass.reshape(len(on_links), -1)
         zero = jnp.zeros_like(inverse_mass)
-        jacobian = jnp.asarray(on_nodes, inverse_mass.dtype)
-        return EqualityRows(jacobian, jnp.zeros_like(jacobian[:, :, 0]), zero, zero, inverse_mass)
+        on_axes = zero[:, None].repeat(len(forest.axes), 1)
+        return EqualityRows(jnp.asarray(on_links, zero.dtype), on_axes, zero, zero, inverse_mass)
 
     def _gear_rows(self, gears: Gears, position: Array, inverse_mass: Array) -> EqualityRows:
-        a, b = np.eye(len(self.forest.body))[self.forest.node_of_axis[[gears.a, gears.b]], :, None]
+        a, b = np.eye(len(self.forest.axes))[[gears.a, gears.b], :, None]
         on_axes = jnp.asarray(b, position.dtype) - product(a, gears.ratio[:, None])
         diagonal = gather(inverse_mass, gears.b) + gears.ratio**2 * gather(inverse_mass, gears.a)
-        on_nodes = jnp.zeros((*on_axes.shape[:2], 6, 1), position.dtype)
+        on_links = jnp.zeros((len(on_axes), len(self.forest.link_nodes), 6, 1), position.dtype)
         error = gears.residual(position) - gears.offset
         return EqualityRows(
-            on_nodes, on_axes, error, gears.compliance, jax.lax.stop_gradient(diagonal)
+            on_links, on_axes, error, gears.compliance, jax.lax.stop_gradient(diagonal)
         )
 
     def _user_rows(self, users: ConstraintFunction, motion: Motion) -> EqualityRows:
@@ -116,14 +133,13 @@ class EqualityConstraints(NamedTuple):
         )
         basis = jnp.eye(len(error), dtype=error.dtype)[..., None] + jnp.zeros_like(error)
         on_bodies = to_six_vector(jax.vmap(pull_back)(basis)[0])
-        on_nodes = jax.vmap(lambda row: to_nodes(self.forest, row))(on_bodies)
+        on_links = jax.vmap(self.forest.links.shares)(on_bodies)
         diagonal = jax.lax.stop_gradient(
             product(on_bodies**2, self._body_inverse_masses(), summed=(1, 2))
         )
         diagonal = jnp.where(diagonal > 0, diagonal, 1.0)
-        return EqualityRows(
-            on_nodes, jnp.zeros_like(on_nodes[:, :, 0]), error, compliance, diagonal
-        )
+        on_axes = jnp.zeros_like(error)[:, None].repeat(len(self.forest.axes), 1)
+        return EqualityRows(on_links, on_axes, error, compliance, diagonal)
 
     def _body_inverse_masses(self) -> Array:
         """Each body's inverse mass and mean inverse inertia, thrice each, `(bodies, 6, worlds)`."""

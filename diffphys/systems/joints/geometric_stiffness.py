@@ -2,7 +2,8 @@
 
 Tension makes a light link oscillate sideways, like a string. When a heavy load snaps the chain
 taut, that oscillation is faster than a substep can resolve, and it gains energy without bound. So
-it is damped once it is too fast, an idea like that of Andrews, Teichmann and Kry (2017).
+it is damped once it is too fast, an idea like that of Andrews, Teichmann and Kry (2017). The
+energy that the damper takes is given back to the whole mechanism (`energy.py`).
 
 The measure of speed is (h ω)^2, for an oscillation of angular frequency ω. It equals h^2 times the
 tension times the lever, over the inertia about the axis.
@@ -27,19 +28,18 @@ DAMPING = 3.0
 """The damper's gain for each unit of inertia, and of (h ω)^2 above the threshold."""
 
 
-def damping_terms(
-    forest: KinematicForest, lever: Vec3, spin: Vec3, reaction: Vec3, h: float
-) -> tuple[Array, Array]:
-    """For each node, `AbaNodes.damping_demand` and `AbaNodes.damping_discount`.
+def damper_gains(
+    forest: KinematicForest, lever: Vec3, inertia: Array, spin: Vec3, reaction: Vec3, h: float
+) -> Array:
+    """The gain of each axis's damper in a pass, `(axes, worlds)`.
 
-    These are the damper's gain if the axis had no inertia, and its decrease for each unit of
-    inertia. `lever` is that of each node's axis, `spin` is each body's angular velocity, and
-    `reaction` is the linear impulse that each joint transmitted in the last substep.
+    `lever` and `inertia` are those of each axis's own link, `spin` is each body's angular velocity,
+    and `reaction` is the linear impulse that each joint transmitted in the last substep.
     """
-    lever, spin, reaction = jax.lax.stop_gradient((lever, spin, reaction))
-    spin_square = h**2 * gather(spin.dot(spin), forest.child)
-    fastest = -gather(scatter_min(-spin_square, forest.trees, len(forest.trees), 0.0), forest.trees)
+    joint, trees = forest.axes // 6, forest.links.above.argmax(1)[forest.links.axis_link]
+    spin_square = h**2 * gather(spin.dot(spin), forest.child[joint])
+    fastest = -gather(scatter_min(-spin_square, trees, trees.max() + 1, 0.0), trees)
     threshold = THRESHOLD + spin_square + jnp.minimum(SPIN_ALLOWANCE * fastest, MAX_SPIN_ALLOWANCE)
-    joints = np.where(forest.axis >= 3, forest.joint, -1)
-    square, threshold = at_bodies((reaction.dot(reaction), threshold), joints)
-    return DAMPING * h * jnp.sqrt(lever.dot(lever) * square), DAMPING * threshold
+    stiffness = h * jnp.sqrt(lever.dot(lever) * gather(reaction.dot(reaction), joint))
+    gain = DAMPING * jnp.maximum(stiffness - threshold * inertia, 0.0)
+    return jnp.where(forest.axes[:, None] % 6 >= 3, gain, 0.0)

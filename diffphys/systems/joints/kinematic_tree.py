@@ -9,9 +9,12 @@ when the scene is built.
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+
+from diffphys.rigid.solver.links import Links
 
 GROUND = -1
 
@@ -58,14 +61,10 @@ class KinematicForest:
     first: np.ndarray
     """Whether the node is the first in its joint's chain."""
     body: np.ndarray
-    share: np.ndarray
-    """The fraction of the body's mass that the node has."""
     sign: np.ndarray
     """For each joint, 1 if its child is b, and -1 if that is a."""
     child: np.ndarray
     """For each joint, the body on the side away from the root."""
-    trees: np.ndarray
-    """For each joint, the first joint of its tree."""
     end: np.ndarray
     """For each joint, its last node."""
     axes: np.ndarray
@@ -76,6 +75,42 @@ class KinematicForest:
     @property
     def node_of_axis(self) -> np.ndarray:
         return indices_of(self.axes, self.number)
+
+    @property
+    def moves(self) -> np.ndarray:
+        """A mask `(joints, 6)` of `axes`."""
+        return np.isin(np.arange(6 * len(self.end)), self.axes).reshape(-1, 6)
+
+    @cached_property
+    def parent_node(self) -> np.ndarray:
+        levels, lanes = self.parents.shape
+        return (self.parents + lanes * np.arange(-1, levels - 1)[:, None]).ravel().clip(-1)
+
+    @cached_property
+    def link_nodes(self) -> np.ndarray:
+        """The nodes that have mass, which are the links."""
+        return np.flatnonzero(self.body >= 0)
+
+    @cached_property
+    def link_of_joint(self) -> np.ndarray:
+        return indices_of(self.end, self.link_nodes)
+
+    @cached_property
+    def links(self) -> Links:
+        above = self.parent_node[self.link_nodes]
+        while (between := (above >= 0) & (self.body[above] < 0)).any():
+            above = np.where(between, self.parent_node[above], above)
+        roots = np.flatnonzero(self.joint[self.link_nodes] < 0)
+        parent, axis_link = indices_of(above, self.link_nodes), self.link_of_joint[self.axes // 6]
+        return Links(self.body[self.link_nodes], parent, roots, axis_link)
+
+    @cached_property
+    def node_of_coordinate(self) -> np.ndarray:
+        """The node of each generalised coordinate: the axes, and then six for each root."""
+        chain = [self.link_nodes[self.links.roots]]
+        for _ in range(5):
+            chain.insert(0, self.parent_node[chain[0]])
+        return np.r_[self.node_of_axis, np.stack(chain, 1).ravel()]
 
     @property
     def number(self) -> np.ndarray:
@@ -130,13 +165,10 @@ def build_forest(edges: Sequence[JointEdge]) -> KinematicForest:
     def node_of(body: int) -> int:
         return body_nodes[body][0] if body in body_nodes else add_nodes(body, -1, -1, range(6))
 
-    ends, children, trees = np.zeros((3, len(edges)), int)
-    tree_of = dict[int, int]()
+    ends, children = np.zeros((2, len(edges)), int)
     for joint, parent, child, _ in breadth_first_edges(edges, [GROUND]):
         ends[joint] = add_nodes(child, node_of(parent), joint, edges[joint].axes)
         children[joint] = child
-        trees[joint] = joint if parent == GROUND else tree_of.setdefault(parent, joint)
-        tree_of.setdefault(child, trees[joint])
     del body_nodes[GROUND]
 
     row, parents = _assign_lanes(nodes)
@@ -147,9 +179,8 @@ def build_forest(edges: Sequence[JointEdge]) -> KinematicForest:
         return values
 
     owner = np.full(parents.size, -1)
-    share = np.zeros(parents.size)
     for body, copies in body_nodes.items():
-        owner[row[copies]], share[row[copies]] = body, 1 / len(copies)
+        owner[row[copies]] = body
     welds = [(copies[0], copy) for copies in body_nodes.values() for copy in copies[1:]]
     return KinematicForest(
         parents=parents,
@@ -157,10 +188,8 @@ def build_forest(edges: Sequence[JointEdge]) -> KinematicForest:
         axis=by_row("axis", -1),
         first=by_row("first", False),
         body=owner,
-        share=share,
         sign=np.where(children == [edge.b for edge in edges], 1, -1),
         child=children,
-        trees=trees,
         end=row[ends],
         axes=np.array([6 * j + axis for j, edge in enumerate(edges) for axis in edge.axes], int),
         welds=row[np.array(welds, int).reshape(-1, 2)],

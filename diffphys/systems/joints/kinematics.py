@@ -157,13 +157,18 @@ def rates(frames: JointFrames, kinematics: JointKinematics, velocity: SpatialVec
 
 
 def mean_rates(
-    frames: JointFrames, kinematics: JointKinematics, bodies: Bodies, motion: Motion, h: float
+    frames: JointFrames,
+    kinematics: JointKinematics,
+    bodies: Bodies,
+    motion: Motion,
+    durations: Array,
+    h: Array,
 ) -> Array:
-    """The mean rates over a drift of `h`.
+    """The mean rates over a drift that has these durations for the bodies, and `h` for the joints.
 
     They are computed from displacements, not by subtracting poses, and so have no rounding noise.
     """
-    rotations = drift_rotation(bodies, motion, h)
+    rotations = drift_rotation(bodies, motion, durations)
     rotation_a, rotation_b = (
         rotations_at_bodies(rotations, frames.a.body),
         rotations_at_bodies(rotations, frames.b.body),

@@ -116,7 +116,7 @@ def limit_row(
     return row._replace(low=low, high=high)
 
 
-def shift_bounds(row: JointRow, limit: Limit, impulse: Array) -> JointRow:
+def shift_bounds(row: JointRow, limit: Limit, impulse: Array | float) -> JointRow:
     """Move the bound of each hard limit from zero to `impulse`."""
     return row._replace(
         low=jnp.where(limit.hard & (limit.side < 0), impulse, row.low),

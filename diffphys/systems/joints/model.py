@@ -3,21 +3,22 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
+from diffphys.systems.joints.geometric_stiffness import damper_gains
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.backend.operations import product
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather
 from diffphys.math.vectors import Vec3
-from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, sum_on_bodies
+from diffphys.rigid.bodies import Bodies, Motion, SpatialVector
+from diffphys.rigid.solver.links import Articulations
 from diffphys.systems.joints import aba, tree_mapping
-from diffphys.systems.joints.equality import EqualityConstraints
+from diffphys.systems.joints.equality import EqualityConstraints, EqualityRows
 from diffphys.systems.joints.kinematic_tree import KinematicForest
 from diffphys.systems.joints.kinematics import JointFrames, JointKinematics, joint_kinematics, rates
 from diffphys.systems.joints.limits_motors import AxisProperties, Limit, nearest_limit
-from diffphys.systems.joints.loop_solver import EqualityRows
 
 
 class JointCoordinates(NamedTuple):
@@ -34,7 +35,7 @@ class JointImpulses(NamedTuple):
     """The impulses of the joints in a pass, or in a whole substep."""
 
     change: SpatialVector
-    """The change that they make to each body's velocity."""
+    """The change of each body's velocity, from all constraints together."""
     reaction: SpatialVector
     """The impulse of each joint on b, at its anchor."""
     impulse: Array
@@ -58,16 +59,27 @@ class JointWarmStart(NamedTuple):
     """The solution of the last position pass."""
     total: JointImpulses
     """The impulses of the whole of the last substep."""
+    effort: Array
+    """The efforts that the user's control had in the last substep, `(axes, worlds)`."""
+    energy_error: Array
+    """The work that locked axes have done on each mechanism, in J. See `energy.py`."""
 
 
 class JointPoseData(NamedTuple):
     kinematics: JointKinematics
-    nodes: aba.AbaNodes
+    axis: Array
+    arm: Vec3
     factors: aba.AbaFactors | None
-    """None if any axis has rows, since the factors then depend on the active set."""
-    inverse_effective_mass: Array | None
+    """Those of the trees, if no row or contact can change them."""
+    inverse_effective_mass: Array
+    damper: Array | None
+    """The gain of each axis's damper against geometric stiffness, if any axis turns."""
     equality_rows: EqualityRows | None
+    arrival_rate: Array
+    """The rates of all six axes at the velocities with which the bodies reached this pose."""
     memory: JointWarmStart
+    effort: Array | None = None
+    """The efforts of the next pass, `(joints, 6, worlds)`."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,8 @@ class JointModel:
     """Whether any axis can have a limit, and not only a lock."""
     bounded: bool
     """Whether any row has a bound on its impulse, so that the solver needs an active set."""
+    alone: bool
+    """Whether no shapes can touch."""
     threshold: float
     """The restitution threshold, in m/s or rad/s."""
     h: float
@@ -123,41 +137,50 @@ class JointModel:
         return tree_mapping.on_axes(self.forest, rates(self.frames, kinematics, motion.velocity))
 
     def at_pose(self, motion: Motion, memory: JointWarmStart) -> JointPoseData:
-        forest, position, inverse_mass = self.forest, None, None
+        forest = self.forest
         kinematics, current = self.measure(motion, memory.coordinates)
-        if self.has_rows or self.equalities.gears:
-            position = tree_mapping.on_axes(forest, kinematics.position)
-            inverse_mass = tree_mapping.inverse_effective_mass(
-                forest, self.massive_bodies, kinematics, self.bodies, motion
-            )
-        nodes = tree_mapping.make_tree(
-            forest, kinematics, self.bodies, motion, memory.total.reaction.linear, self.h
+        position = tree_mapping.on_axes(forest, kinematics.position)
+        inverse_mass = tree_mapping.inverse_effective_mass(
+            forest, self.massive_bodies, kinematics, self.bodies, motion
         )
+        axis = tree_mapping.motion_subspace(forest, kinematics)
+        arm, factors = tree_mapping.link_arms(forest, kinematics), None
+        damper = self._damper(motion, memory, axis, inverse_mass)
+        if self.alone and not self.has_rows:
+            trees = Articulations.at(forest.links, axis, arm, self.bodies, motion)
+            factors = self.factor(trees, damper)
         return JointPoseData(
             kinematics,
-            nodes,
-            None if self.has_rows else self.factor(nodes),
+            axis,
+            arm,
+            factors,
             inverse_mass,
+            damper,
             self.equalities.rows(motion, position, inverse_mass),
+            kinematics.to_solver_axes(current.rate),
             memory._replace(coordinates=current._replace(rate=memory.coordinates.rate)),
         )
 
-    def factor(self, nodes: aba.AbaNodes, gains: Array | None = None) -> aba.AbaFactors:
-        """Factor the trees, with the rows' gains added to the inertia of their axes."""
-        idle = jnp.asarray(self.forest.axis[:, None] < 0, nodes.axis.dtype)
-        added = idle if gains is None else idle + tree_mapping.on_nodes(self.forest, gains)
-        return aba.factor(self.forest.parents, nodes, added)
-
-    def load(self, data: JointPoseData, effort: Array) -> SpatialVector:
-        """The load on each body of efforts `(joints, 6, worlds)` along the joints' axes."""
-        kinematics, count = data.kinematics, len(self.bodies.mass)
-        effort = product(effort, 1 - data.memory.coordinates.broken[:, None])
-        force, torque = kinematics.load(kinematics.to_solver_axes(effort))
-        on_a, on_b = (
-            sum_on_bodies(SpatialVector(force, torque + arm.cross(force)), end.body, count)
-            for end, arm in ((self.frames.a, kinematics.arm_a), (self.frames.b, kinematics.arm_b))
+    def _damper(
+        self, motion: Motion, memory: JointWarmStart, axis: Array, inverse_mass: Array
+    ) -> Array | None:
+        forest, armature = self.forest, self.properties.armature
+        if not (forest.axes % 6 >= 3).any():
+            return None
+        axis, bodies, spin, reaction, armature = jax.lax.stop_gradient(
+            (axis, self.bodies, motion.velocity.angular, memory.total.reaction.linear, armature)
         )
-        return on_b.plus(on_a, -1.0)
+        child = np.where(forest.sign > 0, self.massive_bodies[1], self.massive_bodies[0])
+        lever, mass = Vec3(axis[:, :3]), gather(bodies.mass, child[forest.axes // 6])
+        inertia = mass * lever.dot(lever) + 1 / inverse_mass + (0.0 if armature is None else armature)
+        return damper_gains(forest, lever, inertia, spin, reaction, self.h)
+
+    def factor(self, trees: Articulations, gains: Array | None = None) -> aba.AbaFactors:
+        """Factor the trees, with the rows' gains added to the inertia of their axes."""
+        forest = self.forest
+        idle = jnp.asarray(forest.axis[:, None] < 0, trees.mass.dtype)
+        added = idle if gains is None else idle + tree_mapping.on_nodes(forest, gains)
+        return aba.factor(forest.parents, tree_mapping.aba_nodes(forest, trees), added)
 
     def energy(self, motion: Motion, previous: JointCoordinates) -> Array:
         """The energy in armatures, springs, and compliant locks and limits, in J."""
@@ -174,6 +197,15 @@ class JointModel:
             soft = limit.reached & (limit.compliance > 0)
             energy += safe_math.divide(limit.error**2 / 2, limit.compliance, soft, 0.0)
         return energy.sum(0)
+
+    def lock_work(self, data: JointPoseData, reaction: SpatialVector, rate: Array) -> Array:
+        """For each joint, the work of a reaction impulse at these rates of its rigid locks, in J."""
+        locked = jnp.asarray(~self.forest.moves[:, :, None])
+        if limits := self.properties.limits:
+            rigid = (limits.lower == limits.upper) & (limits.lock_compliance <= 0)
+            locked |= tree_mapping.on_joints(self.forest, 1.0 * rigid) > 0
+        linear, angular = data.kinematics.relative(jnp.where(locked, rate, 0.0))
+        return reaction.linear.dot(linear) + reaction.angular.dot(angular)
 
     def intact(self, coordinates: JointCoordinates) -> Array:
         """For each axis, whether its joint is unbroken."""

@@ -1,16 +1,25 @@
 """The joints in the position pass and in the velocity pass."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from diffphys.backend.operations import total
 from diffphys.math.indexing import gather
-from diffphys.rigid.bodies import Motion, SpatialVector
+from diffphys.rigid.bodies import Motion, SpatialVector, kick
+from diffphys.rigid.solver.constraints import TreeSolution
 from diffphys.systems.joints import limits_motors
-from diffphys.systems.joints.kinematics import JointKinematics, mean_rates
+from diffphys.systems.joints.constraints import (
+    POSITION,
+    VELOCITY,
+    JointConstraints,
+    JointProblem,
+    SolverPhase,
+)
+from diffphys.systems.joints.energy import Mechanisms
+from diffphys.systems.joints.kinematics import JointKinematics, rates
 from diffphys.systems.joints.model import (
     JointImpulses,
     JointModel,
@@ -19,36 +28,7 @@ from diffphys.systems.joints.model import (
     JointWarmStart,
 )
 from diffphys.systems.joints.rows import JointRow, stack_rows
-from diffphys.systems.joints.solver import POSITION, VELOCITY, JointSolver, SolverPhase
-from diffphys.systems.joints.tree_mapping import on_axes, on_joints
-
-NEWTON_ITERATIONS = 2
-"""The iterations of the position pass, in which the constraints are nonlinear."""
-ACTIVE_SET_ITERATIONS = 4
-"""The iterations that decide which limits, frictions and motors are at their bounds."""
-
-
-class JointBlock(NamedTuple):
-    """The joints' `Block` in the block Gauss-Seidel iteration over the systems."""
-
-    solver: JointSolver
-    rows: JointRow | None
-    guess: JointSolution
-    iterations: int
-
-    def start(self) -> JointSolution:
-        return self.guess
-
-    def improve(self, found: JointSolution, others: SpatialVector | None) -> JointSolution:
-        return self.solver.improve(self.rows, found, others)
-
-    def change(self, found: JointSolution) -> SpatialVector:
-        return found.impulses.change
-
-
-class MasslessEfforts(Protocol):
-    def __call__(self, motion: Motion) -> Array | None:
-        """The efforts that act through the rows, and not as loads, `(joints, 6, worlds)`."""
+from diffphys.systems.joints.tree_mapping import on_axes, on_joints, reactions
 
 
 @dataclass(frozen=True)
@@ -56,7 +36,7 @@ class JointPass:
     """The base of the two passes."""
 
     joints: JointModel
-    efforts: MasslessEfforts
+    mechanisms: Mechanisms
     motion: Motion
     data: JointPoseData
     time_fraction: Array
@@ -68,17 +48,32 @@ class JointPass:
     def skipped(self) -> JointWarmStart:
         return self.data.memory
 
-    def _block(self, guess: JointSolution, phase: SolverPhase) -> JointBlock:
-        joints, fraction = self.joints, jnp.where(self.time_fraction > 0, self.time_fraction, 1.0)
+    def _problem(self, phase: SolverPhase, expected: SpatialVector) -> JointProblem:
+        joints, data = self.joints, self.data
+        fraction = jnp.where(self.time_fraction > 0, self.time_fraction, 1.0)
         rows = None
-        if joints.has_rows:
-            of_axes = gather(fraction, joints.owners)
-            rows = _axis_rows(joints, self.data, of_axes, phase, self.efforts(self.motion))
-        unbounded = NEWTON_ITERATIONS if phase.before_drift else 1
-        solver = JointSolver(joints, self.data, self.motion, fraction, phase)
-        return JointBlock(
-            solver, rows, guess, ACTIVE_SET_ITERATIONS if joints.bounded else unbounded
-        )
+        if joints.has_rows or data.effort is not None or data.damper is not None:
+            rows = _axis_rows(joints, data, gather(fraction, joints.owners), phase)
+        predicted = kick(self.motion, expected)
+        return JointProblem(joints, data, self.motion, fraction, phase, rows, predicted)
+
+    def _solution(self, change: SpatialVector, found: TreeSolution) -> JointSolution:
+        joints, kinematics, effort = self.joints, self.data.kinematics, self.data.effort
+        reaction = reactions(joints.forest, kinematics, found.transmitted)
+        if effort is not None:  # a reaction does not include the user's efforts
+            span = gather(self.time_fraction, joints.forest.child) * (joints.h / 2)
+            reaction = reaction.plus(kinematics.load(kinematics.to_solver_axes(effort)), -span)
+        impulses = jnp.zeros_like(found.rate)[None] if found.impulses is None else found.impulses
+        limit_impulse = impulses[0] if joints.properties.limits else jnp.zeros_like(found.rate)
+        return JointSolution(JointImpulses(change, reaction, total(impulses, 0)), limit_impulse)
+
+    def _with_work(self, solution: JointSolution, found: TreeSolution, rates: Array) -> Array:
+        """The energy error after a pass. `rates` is the sum of those before and after it."""
+        joints, data = self.joints, self.data
+        work = joints.lock_work(data, solution.impulses.reaction, rates)
+        if data.damper is not None and found.impulses is not None:
+            work += total(on_joints(joints.forest, found.impulses[-1]) * rates, 1)
+        return data.memory.energy_error + self.mechanisms.sum_joints(work) / 2
 
     def _scaled_previous(self, scale: Array) -> JointImpulses:
         """The last substep's impulses, scaled by a number for each body."""
@@ -90,45 +85,41 @@ class JointPass:
 
 
 class JointPositionPass(JointPass):
-    def block(self) -> JointBlock:
-        guess = JointSolution(
-            self._scaled_previous(self.time_fraction / 2),
-            self.data.memory.position_pass.limit_impulse,
-        )
-        return self._block(guess, POSITION)
+    def constraints(self) -> JointConstraints:
+        change, _, impulse = self._scaled_previous(self.time_fraction / 2)
+        return self._problem(POSITION, change).constraints(impulse, change)
 
-    def solved(self, motion: Motion, found: JointSolution) -> JointWarmStart:
-        joints, kinematics = self.joints, self.data.kinematics
-        coordinates, _, last = self.data.memory
-        if not joints.properties.has_passive:
-            return JointWarmStart(coordinates, found, last)
+    def solved(self, change: SpatialVector, found: TreeSolution) -> JointWarmStart:
+        joints, kinematics, memory = self.joints, self.data.kinematics, self.data.memory
+        solution = self._solution(change, found)
+        rate = rates(joints.frames, kinematics, self.motion.velocity.plus(change))
         # An armature's momentum and a damper's force both depend on the mean rate of the drift.
-        mean = mean_rates(joints.frames, kinematics, joints.bodies, motion, joints.h)
-        return JointWarmStart(
-            coordinates._replace(rate=kinematics.to_joint_axes(mean)), found, last
+        mean = kinematics.to_joint_axes(on_joints(joints.forest, found.rate))
+        return memory._replace(
+            coordinates=memory.coordinates._replace(rate=mean),
+            position_pass=solution,
+            energy_error=self._with_work(solution, found, rate + kinematics.to_solver_axes(memory.coordinates.rate)),
         )
 
 
 class JointVelocityPass(JointPass):
-    def block(self) -> JointBlock:
-        position_pass = self.data.memory.position_pass
-        expected = jax.tree.map(
-            jnp.subtract, self._scaled_previous(self.time_fraction), position_pass.impulses
-        )
-        return self._block(JointSolution(expected, position_pass.limit_impulse), VELOCITY)
+    def constraints(self) -> JointConstraints:
+        change, _, impulse = self.data.memory.position_pass.impulses
+        return self._problem(VELOCITY, change).constraints(impulse, change)
 
-    def solved(self, motion: Motion, found: JointSolution) -> JointWarmStart:
+    def solved(self, change: SpatialVector, found: TreeSolution) -> JointWarmStart:
         """After an impact, the last substep's impulses stand in for the time before it."""
-        coordinates, position_pass, _ = self.data.memory
-        before_impact = self._scaled_previous(1 - self.time_fraction)
-        total = jax.tree.map(
-            lambda *each: sum(each), position_pass.impulses, found.impulses, before_impact
+        memory, second = self.data.memory, self._solution(change, found)
+        rate = on_joints(self.joints.forest, found.rate)
+        first, before_impact = memory.position_pass, self._scaled_previous(1 - self.time_fraction)
+        total = jax.tree.map(lambda *each: sum(each), first.impulses, second.impulses, before_impact)
+        half = jax.tree.map(lambda own, rest: own + rest / 2, first.impulses, before_impact)
+        return memory._replace(
+            coordinates=self.joints.break_overloaded(memory.coordinates, total.reaction),
+            position_pass=first._replace(impulses=half),
+            total=total,
+            energy_error=self._with_work(second, found, self.data.arrival_rate + rate),
         )
-        half = position_pass.impulses._replace(
-            change=position_pass.impulses.change.plus(before_impact.change, 0.5)
-        )
-        broken = self.joints.break_overloaded(coordinates, total.reaction)
-        return JointWarmStart(broken, position_pass._replace(impulses=half), total)
 
 
 def _axis_rows(
@@ -136,13 +127,10 @@ def _axis_rows(
     data: JointPoseData,
     time_fraction: Array,
     phase: SolverPhase,
-    effort: Array | None,
 ) -> JointRow:
-    """The stacked rows of all axes in a pass: limit, friction, motor and passive, in that order."""
-    coordinates, position_pass, _ = data.memory
-    kinematics = data.kinematics
-    inverse_mass = data.inverse_effective_mass
-    assert inverse_mass is not None
+    """The stacked rows of all axes in a pass: limit, friction, motor, passive, geometric damper."""
+    coordinates, position_pass, *_ = data.memory
+    kinematics, inverse_mass, effort = data.kinematics, data.inverse_effective_mass, data.effort
     limits, friction, motors, damping, armature, springs = joints.properties
     h = joints.h
     intact, rows = joints.intact(coordinates), []
@@ -167,7 +155,7 @@ def _axis_rows(
         rows.append(
             limits_motors.motor_row(motors._replace(target_rate=rate), error, inverse_mass, h, span)
         )
-    if joints.properties.has_passive:
+    if joints.properties.has_passive or effort is not None:
         total_damping: Array | float = 0.0 if damping is None else damping
         force: Array | float = (
             0.0 if effort is None else on_axes(joints.forest, kinematics.to_solver_axes(effort))
@@ -188,6 +176,8 @@ def _axis_rows(
         rows.append(
             limits_motors.passive_row(before, total_damping * span, implicit, inertia, force * span)
         )
+    if data.damper is not None:
+        rows.append(JointRow(data.damper))
     return stack_rows(rows, time_fraction)
 
 

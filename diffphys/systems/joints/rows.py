@@ -8,13 +8,14 @@ axis.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from diffphys.backend.operations import total
+from diffphys.backend.operations import first_largest, total
 from diffphys.math import safe_math
 from diffphys.math.vectors import stack
+from diffphys.rigid.solver.constraints import AxisLaw
 
 RIGID_GAIN, STICKING_GAIN = 1e11, 1e8
 """The gain of a lock or a limit, and the lower gain of friction or a velocity motor, which must
@@ -35,15 +36,11 @@ class JointRow(NamedTuple):
 
 
 class ActiveSet(NamedTuple):
-    """The rows of each axis, made linear by taking each as either within its bounds or at one.
+    """Which rows of each axis are at a bound, and which one, if any, dominates the axis."""
 
-    A row's impulse is then `impulse - gain (rate - reference)`. The reference is the target of any
-    dominant row, so that its huge gain never multiplies a rounding error.
-    """
-
-    reference: Array
-    gains: Array
-    impulses: Array
+    at_low: Array
+    at_high: Array
+    dominant: Array
 
 
 def xpbd_row(
@@ -63,14 +60,14 @@ def xpbd_row(
 
 
 def correctable_error(
-    error: Array, compliance: Array | float, h: float, before_drift: bool
+    error: Array,
+    compliance: Array | float,
+    h: float,
+    before_drift: bool,
+    speed: Array | float = MAX_CORRECTION_SPEED,
 ) -> Array:
     """The part of its error that a row acts on. A rigid row corrects it only before the drift."""
-    rigid = (
-        safe_math.clamp(error, -MAX_CORRECTION_SPEED * h, MAX_CORRECTION_SPEED * h)
-        if before_drift
-        else jnp.zeros_like(error)
-    )
+    rigid = safe_math.clamp(error, -speed * h, speed * h) if before_drift else jnp.zeros_like(error)
     return jnp.where(compliance > 0, error, rigid)
 
 
@@ -83,20 +80,23 @@ def stack_rows(rows: Sequence[JointRow], like: Array) -> JointRow:
 def active_set(
     rows: JointRow, rate: Array, impulse: Array, inverse_mass: Array, bounded: bool
 ) -> ActiveSet:
-    """Predict which rows end at a bound, from each axis's last rate and impulse, and fix those."""
-    gain, force = rows.gain, rows.force
+    """Predict which rows end at a bound, from each axis's last rate and impulse."""
+    at_low = at_high = jnp.zeros(rows.gain.shape, bool)
     if bounded:
-        at_low, at_high = _rows_at_bounds(
-            *jax.lax.stop_gradient((rows, rate, impulse, inverse_mass))
-        )
-        gain = jnp.where(at_low | at_high, 0.0, gain)
-        force = jnp.where(at_high, rows.high, jnp.where(at_low, rows.low, force))
-    ranked = jax.lax.stop_gradient(gain)
-    first = jnp.arange(len(gain))[:, None, None] == ranked.argmax(0)
-    dominant = first & (ranked * inverse_mass > DOMINANCE_RATIO)
+        at_low, at_high = _rows_at_bounds(rows, rate, impulse, inverse_mass)
+    gain = jnp.where(at_low | at_high, 0.0, rows.gain)
+    first = np.arange(len(gain))[:, None, None] == first_largest(gain)
+    return ActiveSet(at_low, at_high, first & (gain * inverse_mass > DOMINANCE_RATIO))
+
+
+def linear_law(rows: JointRow, active: ActiveSet, rate: Array) -> AxisLaw:
+    at_low, at_high, dominant = active
+    gain = jnp.where(at_low | at_high, 0.0, rows.gain)
+    force = jnp.where(at_high, rows.high, jnp.where(at_low, rows.low, rows.force))
     reference = jnp.where(dominant.any(0), total(jnp.where(dominant, rows.target, 0.0), 0), rate)
-    impulses = force + gain * jnp.where(dominant, 0.0, rows.target - reference)
-    return ActiveSet(reference, gain, impulses)
+    return AxisLaw(
+        reference, gain, force + gain * jnp.where(dominant, 0.0, rows.target - reference)
+    )
 
 
 def _rows_at_bounds(

@@ -8,32 +8,35 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.backend.operations import product, total
+from diffphys.math import safe_math
+from diffphys.math.indexing import gather
 from diffphys.rigid.bodies import Motion, SpatialVector
-from diffphys.rigid.forces import with_force_laws
-from diffphys.rigid.impact_participant import Gaps, ImpactParticipant
+from diffphys.rigid.impact_participant import Coasting, Gaps, ImpactParticipant
 from diffphys.rigid.model import Model
+from diffphys.rigid.push_out import MAX_ROTATION
 from diffphys.scene.controls import Control
 from diffphys.scene.state import State
 from diffphys.systems.joints import limits_motors
+from diffphys.systems.joints.constraints import JointConstraints
 from diffphys.systems.joints.derive import efforts
+from diffphys.systems.joints.energy import Mechanisms, project_energy
 from diffphys.systems.joints.impact import JointImpact
 from diffphys.systems.joints.model import JointModel, JointPoseData, JointWarmStart
 from diffphys.systems.joints.passes import JointPositionPass, JointVelocityPass
 from diffphys.systems.joints.state import pack_joints, unpack_joints
 from diffphys.systems.joints.structure import JointStructure
+from diffphys.systems.joints.tree_mapping import on_axes, on_joints
 from diffphys.systems.joints.user_constraints import NamedConstraints, UserConstraints
 
 
 @dataclass(frozen=True)
 class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]):
-    solved_last = True
-
     structure: JointStructure
     joints: JointModel
     constraints: NamedConstraints
     model: Model
     control: Control
-    now: State | None = None
 
     def unpack(self, state: State, motion: Motion) -> JointWarmStart:
         return unpack_joints(self.structure, state)
@@ -41,24 +44,29 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     def at_time(self, now: State) -> Self:
         users = UserConstraints(self.constraints, self.model, now) if self.constraints else None
         equalities = self.joints.equalities._replace(users=users)
-        return replace(self, joints=replace(self.joints, equalities=equalities), now=now)
+        return replace(self, joints=replace(self.joints, equalities=equalities))
 
     def at_pose(self, motion: Motion, memory: JointWarmStart) -> JointPoseData:
         return self.joints.at_pose(motion, memory)
 
-    def load(self, motion: Motion, data: JointPoseData, control: Control) -> SpatialVector | None:
-        effort = efforts(self.structure, control, massless=False)
-        return None if effort is None else self.joints.load(data, effort)
+    def actuate(self, data: JointPoseData, control: Control) -> JointPoseData:
+        if (effort := efforts(self.structure, control)) is None:
+            return data
+        return data._replace(effort=product(effort, 1 - data.memory.coordinates.broken[:, None]))
 
     def position_pass(
         self, motion: Motion, data: JointPoseData, time_fraction: Array
     ) -> JointPositionPass:
-        return JointPositionPass(self.joints, self._massless_efforts, motion, data, time_fraction)
+        data = data._replace(memory=data.memory._replace(effort=self._own_efforts(data)))
+        return JointPositionPass(self.joints, self._mechanisms, motion, data, time_fraction)
 
     def velocity_pass(
         self, motion: Motion, data: JointPoseData, time_fraction: Array
     ) -> JointVelocityPass:
-        return JointVelocityPass(self.joints, self._massless_efforts, motion, data, time_fraction)
+        return JointVelocityPass(self.joints, self._mechanisms, motion, data, time_fraction)
+
+    def project(self, motion: Motion, data: JointPoseData) -> tuple[Motion, JointPoseData]:
+        return project_energy(self.joints, self._mechanisms, motion, data)
 
     def end_substep(
         self, motion: Motion, data: JointPoseData, time_fraction: Array
@@ -74,17 +82,21 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     def sides(self, data: JointPoseData) -> tuple[np.ndarray, ...]:
         return (self.joints.owners,) if self.joints.limited else ()
 
+    @property
+    def bounces(self) -> bool:
+        return bool(self.structure.has("restitution").any())
+
     def support(self, data: JointPoseData) -> tuple[SpatialVector, SpatialVector]:
-        """The joints' change of velocity in the last substep, and its growth in a substep.
+        """The change of velocity by all constraints in the last substep, and its growth in a substep.
 
         A joint's force rotates with the joint. Taking it as constant would bias a bounce's
         gradient.
         """
-        _, position_pass, last = data.memory
+        _, position_pass, last, *_ = data.memory
         return last.change, last.change.plus(position_pass.impulses.change, -2.0).times(2.0)
 
     def gaps(self, motion: Motion, data: JointPoseData, moved: bool) -> Gaps:
-        coordinates, position_pass, _ = data.memory
+        coordinates, position_pass, *_ = data.memory
         kinematics = self.joints.measure(motion, coordinates)[0] if moved else data.kinematics
         limit = self.joints.nearest_limit(kinematics, coordinates)
         gap = jnp.where(limit.hard, limit.gap, limits_motors.FAR)
@@ -95,10 +107,38 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
             (limit.hard & (position_pass.limit_impulse != 0))[:, None],
         )
 
-    def impact_block(
-        self, motion: Motion, data: JointPoseData, gaps: Gaps | None, active: Array | None
+    def impact(
+        self,
+        motion: Motion,
+        data: JointPoseData,
+        coasting: Coasting,
+        gaps: Gaps | None,
+        active: Array | None,
     ) -> JointImpact:
-        return JointImpact(self.joints, motion, data.memory, active)
+        joints, memory, late = self.joints, data.memory, None
+        duration = gather(coasting.duration, joints.owners)
+        if efforts(self.structure, self.control) is not None:
+            late = (self._own_efforts(data) - memory.effort) * safe_math.at_least(duration, 0.0)
+        at_impact = joints.at_pose(motion, memory)._replace(effort=data.effort)
+        if not self.model.topology.moves("kinematic").any():  # those can do work through contact
+            rates = on_axes(joints.forest, at_impact.arrival_rate + memory.coordinates.rate)
+            of_rows = on_joints(joints.forest, memory.total.impulse * rates * duration)
+            work = self._mechanisms.sum_bodies(coasting.work)
+            work -= self._mechanisms.sum_joints(total(of_rows, 1)) / (2 * joints.h)
+            error = memory.energy_error + safe_math.at_least(work, 0.0)
+            at_impact = at_impact._replace(memory=at_impact.memory._replace(energy_error=error))
+        return JointImpact(joints, motion, at_impact, active, late)
+
+    def push_out(self, at_rest: Motion, data: JointPoseData) -> JointConstraints:
+        """Motors hold still, and so do limits that are near."""
+        joints, active = self.joints, None
+        if motors := joints.properties.motors:
+            motors = motors._replace(target_rate=0 * motors.target_rate)
+            joints = replace(joints, properties=joints.properties._replace(motors=motors))
+        if joints.limited:
+            active = self.gaps(at_rest, data, moved=False).gap < MAX_ROTATION / 5
+        impact = JointImpact(joints, at_rest, data, active)
+        return impact.constraints(impact.start(), jnp.array(False))
 
     def no_impact(self, data: JointPoseData) -> JointPoseData:
         return data
@@ -113,10 +153,13 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     ) -> JointPoseData:
         return self.end_substep(after, outcome, time_fraction)
 
-    def _massless_efforts(self, motion: Motion) -> Array | None:
-        """The efforts on the joints of massless bodies, to which no load can be applied."""
-        if not self.structure.has_massless_body.any():
-            return None
-        assert self.now
-        control = with_force_laws(self.model, self.control, self.now, motion)
-        return efforts(self.structure, control, massless=True)
+    @property
+    def _mechanisms(self) -> Mechanisms:
+        return self.structure.mechanism_table
+
+    def _own_efforts(self, data: JointPoseData) -> Array:
+        """The effort on each axis from the step's control, without the force laws."""
+        none = jnp.zeros_like(data.memory.effort)
+        if (effort := efforts(self.structure, self.control)) is None:
+            return none
+        return none + on_axes(self.joints.forest, data.kinematics.to_solver_axes(effort))

@@ -10,6 +10,7 @@ from jax import Array
 
 from diffphys.math.indexing import gather
 from diffphys.math.vectors import Vec3
+from diffphys.rigid.solver.links import to_six_vector, to_spatial
 from diffphys.scene.fields import POSITIONS, RATES
 from diffphys.scene.named_pytree import NamedPytree, Table, column, tabulate
 from diffphys.systems.joints.model import (
@@ -19,7 +20,6 @@ from diffphys.systems.joints.model import (
     JointWarmStart,
 )
 from diffphys.systems.joints.structure import AxisField, JointStructure, values_on_axes
-from diffphys.systems.joints.tree_mapping import to_six_vector, to_spatial
 
 WARM_START_TABLES = (
     "joint_early",
@@ -28,7 +28,10 @@ WARM_START_TABLES = (
     "joint_wound",
     "joint_impulse",
     "joint_stop",
+    "joint_effort",
+    "joint_energy_error",
 )
+ADDED_TABLES = WARM_START_TABLES[-2:]
 
 
 def joint_tables(structure: JointStructure) -> list[Table]:
@@ -37,9 +40,10 @@ def joint_tables(structure: JointStructure) -> list[Table]:
     coordinates = [table._replace(derived=True) for table in tabulate(named)[0]]
     flags = tabulate({name: np.zeros(()) for name in _broken_flags(structure)})[0]
     count, axes = len(structure.joints), len(structure.forest.axes)
-    shapes = [*[(len(structure.dynamic), 6)] * 2, (count, 6), (count, 3), (axes,), (axes,)]
+    shapes = [*[(len(structure.dynamic), 6)] * 2, (count, 6), (count, 3), *[(axes,)] * 3]
+    shapes.append((len(structure.mechanism_table.base),))
     memory = [
-        Table(key, shape, cleared=True)
+        Table(key, shape, cleared=True, added=key in ADDED_TABLES)
         for key, shape in zip(WARM_START_TABLES, shapes, strict=True)
         if shape[0]
     ]
@@ -62,14 +66,16 @@ def unpack_coordinates(structure: JointStructure, state: NamedPytree) -> JointCo
 
 def unpack_joints(structure: JointStructure, state: NamedPytree) -> JointWarmStart:
     empty = state._tables["joint_wound"][:0, 0]
-    first, change, reaction, _, impulse, limit_impulse = (
+    first, change, reaction, _, impulse, limit_impulse, effort, energy_error = (
         state._tables.get(key, empty) for key in WARM_START_TABLES
     )
     total = JointImpulses(to_spatial(change), to_spatial(reaction), impulse)
     position_pass = JointSolution(
         jax.tree.map(jnp.zeros_like, total)._replace(change=to_spatial(first)), limit_impulse
     )
-    return JointWarmStart(unpack_coordinates(structure, state), position_pass, total)
+    return JointWarmStart(
+        unpack_coordinates(structure, state), position_pass, total, effort, energy_error
+    )
 
 
 def pack_coordinates(
@@ -102,6 +108,8 @@ def pack_joints(
         current.winding.array,
         impulse,
         limit_impulse,
+        memory.effort,
+        memory.energy_error,
     )
     tables = {
         key: array for key, array in zip(WARM_START_TABLES, arrays, strict=True) if len(array)

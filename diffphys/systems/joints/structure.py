@@ -15,12 +15,14 @@ from diffphys.math.indexing import concatenate, gather
 from diffphys.scene.fields import EFFORTS
 from diffphys.scene.named_pytree import Layout
 from diffphys.scene.topology import BodyEntry
+from diffphys.systems.joints.energy import Mechanisms
 from diffphys.systems.joints.kinematic_tree import (
     GROUND,
     JointEdge,
     KinematicForest,
     breadth_first_edges,
     build_forest,
+    indices_of,
 )
 from diffphys.systems.joints.parts import ALL, JOINTS, DistanceJoint, Joint
 
@@ -112,12 +114,6 @@ class JointStructure:
         return massive_bodies
 
     @cached_property
-    def has_massless_body(self) -> np.ndarray:
-        """For each joint, whether it has a massless body, to which no load can be applied."""
-        ends = np.array([(joint.a, joint.b) for joint in self.joints])
-        return np.asarray(np.append(self.massless, False)[ends].any(1))
-
-    @cached_property
     def mechanisms(self) -> np.ndarray:
         """For each body, the label of its mechanism.
 
@@ -132,6 +128,17 @@ class JointStructure:
         for _, parent, body, _ in breadth_first_edges(edges, []):
             first[body] = first[parent]
         return first
+
+    @cached_property
+    def mechanism_table(self) -> Mechanisms:
+        bodies = np.unique(self.forest.links.body)
+        labels, of_bodies = np.unique(self.mechanisms[bodies], return_inverse=True)
+        of_joints = indices_of(self.mechanisms[self.forest.child], labels)
+        base, floats = np.full(len(labels), -1), np.ones(len(labels), bool)
+        for joint, mechanism in zip(self.joints, of_joints, strict=True):
+            for end in (end for end in (joint.a, joint.b) if end < 0 or not self.dynamic[end]):
+                base[mechanism], floats[mechanism] = max(base[mechanism], end), False
+        return Mechanisms(bodies, of_bodies, of_joints, base, floats)
 
     @cached_property
     def controls(self) -> list[AxisField]:

@@ -85,7 +85,8 @@ class JointSystem(System[JointModel]):
         return of_joints | {f"{name}.input": () for name, _ in self.actuators}
 
     def links(self) -> list[Link]:
-        return [Link(j.name, j.a, j.b, j.type is not DistanceJoint) for j in self.structure.joints]
+        each = zip(self.structure.joints, self.structure.forest.moves.sum(1).tolist(), strict=True)
+        return [Link(j.name, j.a, j.b, j.type is not DistanceJoint, axes) for j, axes in each]
 
     def ties(self, topology: Topology) -> list[tuple[int, int]]:
         """A user's constraint can couple any bodies, and so ties them all together."""
@@ -93,6 +94,10 @@ class JointSystem(System[JointModel]):
         hubs = bodies[[0] * len(bodies)] if self.constraints else self.structure.mechanisms[bodies]
         to_hubs = zip(bodies.tolist(), hubs.tolist(), strict=True)
         return [*((joint.a, joint.b) for joint in self.structure.joints), *to_hubs]
+
+    @property
+    def uses_newton(self) -> bool:
+        return True
 
     @property
     def calls_user_code(self) -> bool:

@@ -1,0 +1,1 @@
+"""The constraint solver. Start reading at `constraints.py`, and then `newton.py`."""

@@ -1,0 +1,143 @@
+"""What systems give the constraint solver: constraints at points, and the joints' trees.
+
+Each has a piecewise linear law between its impulses and its velocities. The solver asks it which
+piece holds at an iterate, which is its `Mode`, and for the linear law of that piece.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+from jax import Array
+
+from diffphys.math.indexing import Index
+from diffphys.math.vectors import Vec3
+from diffphys.rigid.bodies import SpatialVector
+from diffphys.rigid.solver.equalities import Equalities
+from diffphys.rigid.solver.links import Articulations, Links
+
+Mode = TypeVar("Mode")
+Iterate = TypeVar("Iterate")
+
+
+class PointConstraints(ABC, Generic[Mode]):
+    """Rows at points between two bodies, as arrays `(slots, points, rows, ..., worlds)`."""
+
+    sides: tuple[Index, ...]
+    """The body on side a of each slot, and on side b unless that is always the world."""
+    jacobians: tuple[Array, ...]
+    """For each side, the map from its twist to the rows' velocities."""
+    speed: Array
+    """The velocity along each row before the solve, minus its target."""
+    guess: Array
+    applied: Array | None
+    """The part of the impulses that is already in the bodies' velocities."""
+
+    @abstractmethod
+    def mode(self, impulse: Array, speed: Array, lagged: Array) -> tuple[Mode, Array]:
+        """The mode at an iterate, and for each world by how much it violates the law, in m/s.
+
+        With `lagged`, the mode takes the bounds of friction as they are at the iterate.
+        """
+
+    @abstractmethod
+    def impulse(self, mode: Mode, speed: Array) -> Array:
+        """The impulses that the linear law gives at these velocities."""
+
+    @abstractmethod
+    def gain(self, mode: Mode) -> Array:
+        """Minus the derivative of `impulse` in `speed`, `(slots, points, rows, rows, worlds)`."""
+
+    @abstractmethod
+    def condition(self, mode: Mode) -> Array:
+        """For each world, the largest ratio of a gain to the mass that it acts on."""
+
+
+class AxisLaw(NamedTuple):
+    """The linear rows of each axis: `impulses - gains (rate - reference)`, for several rows each.
+
+    The reference is the target of any row whose gain is huge, so that this gain never multiplies a
+    rounding error.
+    """
+
+    reference: Array
+    gains: Array
+    impulses: Array
+
+
+class LinearSolver(Protocol):
+    def __call__(self, force: Array, shift: Array | None, /) -> Array:
+        """Solve (H + diag(gain)) x = force - H shift, where `shift` and the gain are the axes'."""
+
+
+class TreeConstraints(ABC, Generic[Mode]):
+    """Kinematic trees, with the rows on their axes and the equalities between them."""
+
+    links: Links
+    axis: Array
+    arm: Vec3
+    offset: Array
+    """For each link, the change of its twist relative to its parent that the locked axes need."""
+    rate: Array
+    """The rate of each axis before the solve."""
+    guess: Array | None
+    """The impulses of the axes' rows, `(rows, axes, worlds)`, or None if there are no rows."""
+    bounded: bool
+    """Whether the law has more than one piece."""
+    equalities: Equalities | None
+    expected: SpatialVector | None
+    """A guess of the change of the bodies' velocities, from all constraints together."""
+
+    @abstractmethod
+    def after(self, change: SpatialVector, guess: Array | None) -> Self:
+        """The same constraints with another guess, once sweeps have changed the velocities."""
+
+    @abstractmethod
+    def factor_trees(self, trees: Articulations, gain: Array | None) -> LinearSolver:
+        """The solver for the case of no points, in which H is the joint-space mass matrix."""
+
+    @abstractmethod
+    def mode(self, impulses: Array, rate: Array) -> tuple[Mode, Array]:
+        """The mode at an iterate, and for each world by how much it violates the law, in rad/s."""
+
+    @abstractmethod
+    def law(self, mode: Mode, rate: Array) -> AxisLaw:
+        """The linear law of a mode."""
+
+
+class Block(Protocol[Iterate]):
+    """Contacts that are solved by their own sweeps, against free bodies."""
+
+    @property
+    def iterations(self) -> int:
+        """The largest number of calls of `improve` that it needs."""
+
+    def start(self) -> Iterate: ...
+
+    def improve(self, found: Iterate, others: SpatialVector | None) -> Iterate:
+        """Take one sweep after the `others` have changed the velocities, or else all sweeps."""
+
+    def change(self, found: Iterate) -> SpatialVector:
+        """The change of the bodies' velocities that its impulses cause."""
+
+    def result(self, found: Iterate) -> Array:
+        """The impulses at its points."""
+
+
+Constraints = PointConstraints[Any] | TreeConstraints[Any] | Block[Any]
+
+
+class TreeSolution(NamedTuple):
+    rate: Array
+    """The rate of each axis after the solve."""
+    impulses: Array | None
+    transmitted: Array
+    """The impulse that each link has received from its parent."""
+
+
+class Solution(NamedTuple):
+    change: SpatialVector
+    """The change of the bodies' velocities."""
+    impulses: dict[str, Any]
+    """By the name of each system: the impulses at its points, or its `TreeSolution`."""
+    residual: Array | None
+    """For each world, in the units of `newton.TOLERANCE`. It is None if sweeps did all the work."""

@@ -1,0 +1,287 @@
+"""Solving all constraints together, by a semismooth Newton method in joint coordinates.
+
+The unknowns are the change of the generalised velocity and the impulses. An iteration takes each
+constraint to be in one mode, such as open, sticking or sliding, and solves the linear system that
+results. This is the primal-dual active set method (Alart and Curnier 1991; Hüeber, Stadler and
+Wohlmuth 2008). Its derivative is one more linear solve, at the solution.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.backend.linear_algebra import solve_sparse
+from diffphys.backend.operations import any_world, product, spread_to, total
+from diffphys.backend.static_scatter import route
+from diffphys.math.implicit import implicit_root
+from diffphys.math.indexing import look_up
+from diffphys.math.vectors import Vec3
+from diffphys.rigid.bodies import Bodies, Motion
+from diffphys.rigid.solver import equalities
+from diffphys.rigid.solver.constraints import (
+    LinearSolver,
+    PointConstraints,
+    Solution,
+    TreeConstraints,
+    TreeSolution,
+)
+from diffphys.rigid.solver.links import Articulations, Links, to_spatial
+from diffphys.rigid.solver.newton_matrix import PointRows, newton_matrix, sparsity
+
+TOLERANCE = 1e-4
+"""A solve has converged if no law is violated by more than this, in m/s or rad/s, times one plus
+the largest change of speed in m/s. In float64 the tolerance is 1e-6 times as large."""
+import os
+
+SCHEDULE = eval(
+    os.environ.get(
+        "SCH",
+        "[(1.0, False)] * 8 + [(0.5, False)] * 8 + [(0.5, True)] * 8 + [(1.0, False)] * 4 + [(0.3, True)] * 20",
+    )
+)
+"""For each iteration, its step length, and whether it lags the bounds of friction."""
+
+
+def tolerance(dtype: Any) -> float:
+    return TOLERANCE * (1e-6 if dtype == jnp.float64 else 1.0)
+
+
+class Iterate(NamedTuple):
+    velocity: Array
+    """The change of the generalised velocity."""
+    at_points: list[Array]
+    on_axes: Array | None
+    of_equalities: Array | None
+    deviation: Array | None
+    """Each axis's rate minus its `AxisLaw.reference`, without the rounding of a subtraction."""
+
+
+class Modes(NamedTuple):
+    of_points: list[Any]
+    of_axes: Any
+    axis_gains: Array | None
+
+
+class Residual(NamedTuple):
+    force: Array
+    """The generalised impulse that the linear laws leave unbalanced."""
+    at_points: list[Array]
+    """The impulses of the linear laws, minus those of the iterate."""
+    on_axes: Array | None
+    shift: Array | None
+    """The change of each axis's rate that takes it to its reference."""
+    of_equalities: Array | None
+
+
+def solve(
+    bodies: Bodies, dynamic: np.ndarray, motion: Motion, constraints: Mapping[str, Any]
+) -> Solution:
+    """Solve any `PointConstraints`, and at most one `TreeConstraints`."""
+    points = {n: own for n, own in constraints.items() if isinstance(own, PointConstraints)}
+    joints = next((own for name, own in constraints.items() if name not in points), None)
+    problem = NewtonProblem(bodies, dynamic, motion, joints, list(points.values()))
+    found, residual = implicit_root(
+        problem.search, lambda x: problem.modes(x, False)[0], problem.residual, problem.step
+    )
+    twists = problem.twists(found)
+    impulses: dict[str, Any] = dict(zip(points, found.at_points, strict=True))
+    if joints:
+        unbalanced = problem.unbalanced(twists, found.at_points, found.of_equalities)
+        transmitted = -problem.trees.transmitted(unbalanced)
+        name = next(name for name in constraints if name not in points)
+        impulses[name] = TreeSolution(problem.rates(found), found.on_axes, transmitted)
+    change = problem.trees.links.mean(twists, len(dynamic))
+    return Solution(to_spatial(change), impulses, residual)
+
+
+class NewtonProblem:
+    def __init__(
+        self,
+        bodies: Bodies,
+        dynamic: np.ndarray,
+        motion: Motion,
+        joints: TreeConstraints[Any] | None,
+        points: list[PointConstraints[Any]],
+    ) -> None:
+        self.joints, self.points = joints, points
+        self.zero = zero = jnp.zeros_like(motion.position.x[:1])
+        links = joints.links if joints else Links.none()
+        links = links.with_free_bodies(dynamic) if points else links
+        count = len(links.body)
+        axis, arm = zero[:0, None].repeat(6, 1), zero[:, None].repeat(3, 1).repeat(count, 0)
+        self.offset, self.equalities = None, None
+        if joints:
+            axis, arm, self.offset = (
+                joints.axis,
+                *(_pad(x, count) for x in (joints.arm.array, joints.offset)),
+            )
+            if rows := joints.equalities:
+                self.equalities = rows._replace(on_links=_pad(rows.on_links, count, axis=1))
+        self.trees = Articulations.at(links, axis, Vec3(arm), bodies, motion)
+        of_bodies = links.of_bodies(len(dynamic))
+        self.rows = [
+            PointRows(tuple(look_up(of_bodies, side) for side in own.sides), own.jacobians)
+            for own in points
+        ]
+
+    def search(self) -> tuple[Iterate, Array]:
+        """Iterate from the guess. Returns the last iterate and its residual."""
+        joints, zero = self.joints, self.zero
+
+        def wide(values: Array | None) -> Any:
+            return values if values is None else spread_to(values, (*values.shape[:-1], zero.size))
+
+        on_axes = wide(joints.guess) if joints else None
+        start = Iterate(
+            zero.repeat(self.trees.links.size, 0),
+            [wide(own.guess) for own in self.points],
+            on_axes,
+            self.equalities and zero.repeat(len(self.equalities.target), 0),
+            None if on_axes is None else jnp.zeros_like(on_axes[0]),
+        )
+        if not self.points and not (joints and joints.bounded):
+            return self._improved(start, self.modes(start, False)[0], 1.0)[0], zero[0]
+        lengths, lags = (jnp.asarray(column) for column in zip(*SCHEDULE, strict=True))
+
+        def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            x, rounding, _, _, count = carry
+            modes, violation = self.modes(x, lags[count])
+            residual = jnp.maximum(violation, rounding) / (1 + _largest(self.twists(x)[:, :3]))
+            going = ~(residual <= tolerance(zero.dtype)) & (count < len(SCHEDULE))
+
+            def improve() -> tuple[Iterate, Array]:
+                new = self._improved(x, modes, lengths[count].astype(zero.dtype))
+                return jax.tree.map(lambda a, b: jnp.where(going, a, b), new, (x, rounding))
+
+            improved = jax.lax.cond(any_world(going), improve, lambda: (x, rounding))
+            return *improved, residual, going, count + 1
+
+        first = start, zero[0] + jnp.inf, zero[0], zero[0] == 0, 0
+        x, _, residual, _, count = jax.lax.while_loop(
+            lambda carry: any_world(carry[3]), iterate, first
+        )
+        if os.environ.get("COUNT"):
+            residual = zero[0] + count - 1
+        return x, residual
+
+    def twists(self, x: Iterate) -> Array:
+        return self.trees.twists(x.velocity, self.offset)
+
+    def rates(self, x: Iterate) -> Array:
+        assert self.joints
+        return self.joints.rate + x.velocity[: len(self.trees.axis)]
+
+    def unbalanced(self, twists: Array, at_points: list[Array], equality: Array | None) -> Array:
+        """The impulse on each link that does not come from its joints, minus its momentum."""
+        wrench = -self.trees.momenta(twists)
+        for own, rows, impulse in zip(self.points, self.rows, at_points, strict=True):
+            impulse = impulse if own.applied is None else impulse - own.applied
+            wrench += rows.wrenches(impulse, len(wrench))
+        if self.equalities and equality is not None:
+            wrench += product(self.equalities.on_links, equality[:, None, None], summed=0)
+        return wrench
+
+    def modes(self, x: Iterate, lagged: Any) -> tuple[Modes, Array]:
+        """The modes at an iterate, and by how much it violates any law."""
+        each = zip(self.points, x.at_points, self._speeds(self.twists(x)), strict=True)
+        found = [own.mode(impulse, speed, lagged) for own, impulse, speed in each]
+        modes, violations = Modes([mode for mode, _ in found], None, None), [v for _, v in found]
+        if self.joints and x.on_axes is not None:
+            mode, violation = self.joints.mode(x.on_axes, self.rates(x))
+            gains = self.joints.law(mode, self.rates(x)).gains
+            modes = modes._replace(of_axes=mode, axis_gains=gains)
+            violations.append(violation)
+        return modes, jnp.stack([self.zero[0], *violations]).max(0)
+
+    def residual(self, x: Iterate, modes: Modes) -> Residual:
+        twists, axes = self.twists(x), len(self.trees.axis)
+        each = zip(self.points, modes.of_points, self._speeds(twists), strict=True)
+        at_points = [own.impulse(mode, speed) for own, mode, speed in each]
+        force = self.trees.generalised(self.unbalanced(twists, at_points, x.of_equalities))
+        on_axes = shift = error = None
+        if self.joints and x.on_axes is not None:
+            reference, gains, impulses = self.joints.law(modes.of_axes, self.rates(x))
+            impulses -= (gains - modes.axis_gains) * x.deviation  # zero, but for its derivative
+            force += _pad(total(impulses, 0), len(force))
+            on_axes, shift = impulses - x.on_axes, reference - self.rates(x)
+        if (rows := self.equalities) and x.of_equalities is not None:
+            force += _pad(product(rows.on_axes, x.of_equalities[:, None], summed=0), len(force))
+            error = rows.target - rows.softness * x.of_equalities
+            error -= product(rows.on_links, twists, (1, 2))
+            error -= product(rows.on_axes, x.velocity[:axes], summed=1)
+        changes = [new - old for new, old in zip(at_points, x.at_points, strict=True)]
+        return Residual(force, changes, on_axes, shift, error)
+
+    def step(self, modes: Modes, residual: Residual) -> Iterate:
+        """The change of the iterate that removes a residual, in which it is linear."""
+        force, at_points, on_axes, shift, error = residual
+        gains = [own.gain(mode) for own, mode in zip(self.points, modes.of_points, strict=True)]
+        axis_gain = None if modes.axis_gains is None else total(modes.axis_gains, 0)
+        solve = self._linear_solver(gains, axis_gain)
+        deviation, of_equalities = solve(force, shift), None
+        shift = jnp.zeros_like(force) if shift is None else _pad(shift, len(force))
+        if (rows := self.equalities) and error is not None:
+            jacobian = jax.vmap(self.trees.generalised)(rows.on_links)
+            jacobian += _pad(rows.on_axes, len(force), axis=1)
+            responses = jax.vmap(lambda row: solve(row, None))(jacobian)
+            error -= product(jacobian, deviation + shift, summed=1)
+            change, of_equalities = equalities.solve(rows, jacobian, responses, error)
+            deviation += change
+        twists = self.trees.twists(deviation + shift)
+        at_points = [
+            own - product(gain, rows.speeds(twists)[:, :, None], summed=-2)
+            for own, gain, rows in zip(at_points, gains, self.rows, strict=True)
+        ]
+        if on_axes is None:
+            return Iterate(deviation, at_points, None, of_equalities, None)
+        of_axes = deviation[: len(self.trees.axis)]
+        on_axes -= product(modes.axis_gains, of_axes)
+        return Iterate(deviation + shift, at_points, on_axes, of_equalities, of_axes)
+
+    def _improved(self, x: Iterate, modes: Modes, length: Any) -> tuple[Iterate, Array]:
+        """The next iterate, and an estimate of the error that rounding has left in it, in m/s."""
+        change = self.step(modes, self.residual(x, modes))
+        new = jax.tree.map(lambda old, own: old + length * own, x, change)
+        conditions = [own.condition(m) for own, m in zip(self.points, modes.of_points, strict=True)]
+        error = jnp.finfo(x.velocity.dtype).eps * sum(conditions, self.zero[0]) + (1 - length)
+        size = _largest(self.trees.twists(change.velocity)[:, :3])
+        return new._replace(deviation=change.deviation), error * size
+
+    def _speeds(self, twists: Array) -> list[Array]:
+        return [own.speed + r.speeds(twists) for own, r in zip(self.points, self.rows, strict=True)]
+
+    def _linear_solver(self, gains: list[Array], axis_gain: Array | None) -> LinearSolver:
+        """The function that solves (H + diag(axis_gain)) x = force - H shift."""
+        size = self.trees.links.size
+        if not size:
+            return lambda force, _: force
+        if not self.points:
+            assert self.joints
+            return self.joints.factor_trees(self.trees, axis_gain)
+        matrix = stiffened = newton_matrix(self.trees, self.rows, gains)
+        if axis_gain is not None:
+            stiffened += route(
+                axis_gain, *np.outer((1, size + 1), range(len(axis_gain))), size**2
+            ).reshape(matrix.shape)
+        pattern = sparsity(self.trees.links, self.rows)
+
+        def solve(force: Array, shift: Array | None) -> Array:
+            if shift is not None:
+                force -= product(matrix[:, : len(shift)], shift, summed=1)
+            return solve_sparse(stiffened, force[:, None], pattern)[:, 0]
+
+        return solve
+
+
+def _pad(values: Array, count: int, axis: int = 0) -> Array:
+    """Append zeros along an axis, up to `count`."""
+    widths = [(0, count - size if n == axis else 0) for n, size in enumerate(values.shape)]
+    return jnp.pad(values, widths)
+
+
+def _largest(values: Array) -> Array:
+    return jnp.abs(values).max((0, 1))

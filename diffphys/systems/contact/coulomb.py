@@ -1,0 +1,106 @@
+"""Rigid contact with Coulomb friction, as constraints for Newton's method.
+
+Contact is made hard by one step of an augmented Lagrangian. An impulse is the last substep's, minus
+a penalty times the velocity, projected onto the friction cone. A steady load therefore causes
+neither overlap nor creep, and points that are redundant get unique impulses.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.backend.operations import product
+from diffphys.math import safe_math
+from diffphys.math.indexing import Index
+from diffphys.rigid.solver.constraints import PointConstraints
+from diffphys.systems.contact.contact_cache import ContactRows
+from diffphys.systems.contact.materials import ContactMaterial
+from diffphys.systems.contact.solver import along_normal, friction_cones, project_to_friction_cone
+
+
+class Slip(NamedTuple):
+    """The linear law of one kind of friction: sliding, spinning or rolling."""
+
+    direction: ContactRows
+    """The direction of the friction at a point that slips, and zero at one that sticks."""
+    across: Array
+    """The fraction of the penalty that acts across that direction. It is 1 in sticking."""
+
+
+class ContactMode(NamedTuple):
+    touching: Array
+    follows: Array
+    """Whether the bound of friction follows the normal impulse. If not, it is for `load`."""
+    load: Array
+    slips: list[Slip]
+
+
+@dataclass(frozen=True)
+class CoulombContacts(PointConstraints[ContactMode]):
+    sides: tuple[Index, ...]
+    jacobians: tuple[Array, ...]
+    speed: Array
+    guess: Array
+    applied: Array | None
+    centre: ContactRows
+    """The impulses at zero velocity, which are the multipliers of the augmented Lagrangian."""
+    penalty: ContactRows
+    """The impulse that each unit of velocity adds, in kg or kg m^2."""
+    mass: ContactRows
+    """An estimate of each row's effective mass. It guides the iteration, but not its result."""
+    active: Array
+    minimum: Array | float
+    """The lower bound of the normal impulse."""
+    material: ContactMaterial
+
+    def mode(self, impulse: Array, speed: Array, lagged: Array) -> tuple[ContactMode, Array]:
+        mass, penalty, own = self.mass, self.penalty, ContactRows(impulse)
+        slip = ContactRows(speed) + (own - self.centre).times(penalty.map(jnp.reciprocal))
+        trial = own - mass.times(slip)
+        touching = self.active & (trial.normal > self.minimum)
+        load = jnp.where(touching, trial.normal, self.minimum * self.active)
+        slips = []
+        for friction, rows, floor in friction_cones(self.material, trial):
+            part, bound = ContactRows(jnp.where(rows, trial.array, 0.0)), friction * load
+            size = safe_math.sqrt(part.dot(part))
+            # Friction that has reversed the slip must be more than sticking needs.
+            sticks = (bound > 0) & ((size <= bound) | (part.dot(own) < 0))
+            length = safe_math.at_least(size, floor * load)
+            direction = part * safe_math.divide(1.0, length, ~sticks & (length > 0), 0.0)
+            ratio = penalty.normal / mass.normal
+            across = safe_math.divide(
+                bound, bound + ratio * (size - bound), ~sticks & (bound > 0), 1.0 * sticks
+            )
+            slips.append(Slip(direction, across.astype(size.dtype)))
+        error = own - project_to_friction_cone(load, trial, self.material)
+        weights = mass * (1 + jnp.abs(own.normal) / mass.normal)
+        violation = jnp.abs(error.array / weights.array).max((0, 1, 2))
+        return ContactMode(touching, touching & ~jnp.asarray(lagged), load, slips), violation
+
+    def impulse(self, mode: ContactMode, speed: Array) -> Array:
+        trial = self.centre - self.penalty.times(ContactRows(speed))
+        normal = jnp.where(mode.touching, trial.normal, self.minimum * self.active)
+        load = jnp.where(mode.touching & ~mode.follows, mode.load, normal)
+        impulse = along_normal(normal, trial)
+        cones = friction_cones(self.material, trial)
+        for (friction, rows, _), (direction, across) in zip(cones, mode.slips, strict=True):
+            part = ContactRows(jnp.where(rows, trial.array, 0.0))
+            impulse += direction * (friction * load - across * part.dot(direction)) + part * across
+        return impulse.array
+
+    def gain(self, mode: ContactMode) -> Array:
+        eye = np.eye(self.speed.shape[-2])[..., None]
+        terms = [product(mode.touching[:, :, None, None], eye[:, :1] * eye[:1])]
+        cones = friction_cones(self.material, ContactRows(self.speed))
+        for (friction, rows, _), (direction, across) in zip(cones, mode.slips, strict=True):
+            along = along_normal(friction * mode.follows, direction) - direction * across
+            terms.append(product(direction.array[..., None, :], along.array[:, :, None]))
+            terms.append(product(across[:, :, None, None], eye * rows))
+        return product(reduce(jnp.add, terms), self.penalty.array[:, :, None])
+
+    def condition(self, mode: ContactMode) -> Array:
+        return jnp.where(mode.touching, self.penalty.normal / self.mass.normal, 0.0).max((0, 1))

@@ -1,0 +1,161 @@
+"""The two ways to pose a contact problem: for sweeps, and for Newton's method."""
+
+import os
+from functools import reduce
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.backend.operations import broadcast, spread_to, total
+from diffphys.math import safe_math
+from diffphys.math.indexing import into_lanes, out_of_lanes
+from diffphys.rigid.bodies import Bodies, SpatialVector, gather_sides
+from diffphys.rigid.solver.constraints import Constraints
+from diffphys.systems.contact import solver
+from diffphys.systems.contact.contact_cache import ContactRows, ContactSlots
+from diffphys.systems.contact.coulomb import CoulombContacts
+from diffphys.systems.contact.rows import ContactPoseData, has_angular_rows
+from diffphys.systems.contact.solver import ContactProblem, ContactSolution, NormalLaw
+
+PENALTY, IMPACT_PENALTY = float(os.environ.get("KP", 10.0)), float(os.environ.get("KI", 100.0))
+"""The penalty of a contact in units of the mass that it must hold: in a pass, and in an impact."""
+MAX_PENALTY = float(os.environ.get("KM", 5e4))
+"""The largest penalty in units of the lighter body's mass, which float32 can still resolve."""
+TYPICAL_ACCELERATION = 10.0
+"""It converts the load of a contact to the mass that the contact holds, in m/s^2."""
+EFFECTIVE_MASS = float(os.environ.get("KC", 0.25))
+"""The effective mass at a point, as a fraction of the lighter body's. It is that of a corner."""
+
+
+class ContactMethod(Protocol):
+    def pose(
+        self,
+        data: ContactPoseData,
+        problem: ContactProblem,
+        last: ContactRows,
+        applied: ContactRows | None = None,
+    ) -> Constraints:
+        """`last` is the warm start, and `applied` is already in the velocities of the problem."""
+
+    def impulses(self, data: ContactPoseData, found: Array) -> ContactRows:
+        """Convert the solver's result."""
+
+
+class Sweeps(NamedTuple):
+    """Projected Gauss-Seidel."""
+
+    count: int
+    softness: float = 0.0
+    law: NormalLaw = solver.rigid_normal_impulse
+
+    def pose(
+        self,
+        data: ContactPoseData,
+        problem: ContactProblem,
+        last: ContactRows,
+        applied: ContactRows | None = None,
+    ) -> Constraints:
+        unapplied = last if applied is None else last - applied
+        start = ContactSolution(last, solver.velocity_change(*data[:2], unapplied))
+        return SweptContacts(self, data, problem, start)
+
+    def impulses(self, data: ContactPoseData, found: Array) -> ContactRows:
+        return ContactRows(found)
+
+
+class SweptContacts(NamedTuple):
+    """The contacts as a `Block`."""
+
+    sweeps: Sweeps
+    data: ContactPoseData
+    problem: ContactProblem
+    guess: ContactSolution
+
+    @property
+    def iterations(self) -> int:
+        return self.sweeps.count
+
+    def start(self) -> ContactSolution:
+        return self.guess
+
+    def improve(self, found: ContactSolution, others: SpatialVector | None) -> ContactSolution:
+        (slots, contacts, _), problem = self.data, self.problem
+        count, softness, law = self.sweeps
+        if others is not None:
+            problem = problem._replace(speed=problem.speed + contacts.speeds(slots, others))
+        count = count if others is None else 1
+        return solver.solve(slots, contacts, problem, found, count, softness, law)
+
+    def change(self, found: ContactSolution) -> SpatialVector:
+        return self.data.contacts.weights.velocity(found.change)
+
+    def result(self, found: ContactSolution) -> Array:
+        return found.impulse.array
+
+
+class Newton(NamedTuple):
+    """Newton's method, which needs a penalty that is large beside the mass that a contact holds."""
+
+    bodies: Bodies
+    held: Array
+    """For each body, the least mass that its contacts are taken to hold."""
+    factor: float
+    h: float | None
+    """With the length of a substep, a contact's last load also counts as mass that it holds."""
+
+    def pose(
+        self,
+        data: ContactPoseData,
+        problem: ContactProblem,
+        last: ContactRows,
+        applied: ContactRows | None = None,
+    ) -> Constraints:
+        slots, contacts, _ = data
+        penalty, mass = self.weights(data)
+        minimum = 0.0 if problem.values is None else problem.values
+        arrays = contacts.jacobians(slots), problem.speed.array, last.array
+        rest = last, penalty, mass, problem.active, minimum, slots.material
+        values: Any = *arrays, applied and applied.array, *rest
+        if not slots.from_broad_phase:
+            return CoulombContacts(slots.sides, *values)
+        lanes, worlds = slots.sides[0].shape[1:]
+
+        def unfolded(leaf: Any) -> Any:
+            if not np.ndim(leaf):
+                return leaf
+            shape = len(slots.sides[0]), *leaf.shape[1:-1], lanes * worlds
+            return out_of_lanes(spread_to(leaf, shape), lanes)
+
+        sides = tuple(unfolded(side.reshape(len(side), 1, -1)) for side in slots.sides)
+        return CoulombContacts(sides, *jax.tree.map(unfolded, values))
+
+    def impulses(self, data: ContactPoseData, found: Array) -> ContactRows:
+        slots = data.slots
+        return ContactRows(
+            into_lanes(found, slots.sides[0].shape[1]) if slots.from_broad_phase else found
+        )
+
+    def weights(self, data: ContactPoseData) -> tuple[ContactRows, ContactRows]:
+        """The penalty of each row, and an estimate of its effective mass."""
+        slots, bodies = data.slots, self.bodies
+        inverse = _larger_side(slots, bodies.inverse_mass)
+        light = 1 / jnp.where(inverse > 0, inverse, 1.0)
+        held = safe_math.at_least(_larger_side(slots, self.held), light)
+        if self.h:
+            load = total(data.memory.total_impulse.normal, 1)[:, None]
+            held += safe_math.at_least(load, 0.0) / (TYPICAL_ACCELERATION * self.h)
+        penalty = jnp.minimum(self.factor * held, MAX_PENALTY * light)
+        scales = [jnp.ones_like(light)] * 3
+        if has_angular_rows(slots):
+            turning = total(bodies.inverse_inertia.array * np.eye(3)[..., None], (1, 2)) / 3
+            turning = _larger_side(slots, turning)
+            scales += [safe_math.divide(inverse, turning, turning > 0, 1.0)] * 3
+        rows = ContactRows(jnp.stack(broadcast(*scales), axis=2))
+        return rows * penalty, rows * (EFFECTIVE_MASS * light)
+
+
+def _larger_side(slots: ContactSlots, of_bodies: Array) -> Array:
+    return reduce(jnp.maximum, gather_sides(slots.sides, of_bodies))
