@@ -15,6 +15,7 @@ from jax import Array
 
 from diffphys.backend.operations import spread_to
 from diffphys.backend.static_array import StaticArray
+from diffphys.collision.borders import NearbyTriangles
 from diffphys.collision.bvh import AabbTree, build_tree, pack_aabb
 from diffphys.collision.internal_edges import TriangleAdjacency
 from diffphys.collision.manifold import FAR, Collider, Contact, Core
@@ -143,6 +144,16 @@ class Colliders:
             found = _select_collider(adjacency.is_triangle, shape, found)
         assert found
         return found, adjacency
+
+    def nearby_triangles(self, pieces: Array, items: Array, valid: Array) -> NearbyTriangles | None:
+        """The triangles in the broad phase's pairs, or None if the scene can have no borders.
+
+        All the neighbours in a lone heightfield share their vertices.
+        """
+        if not self.terrain or self.terrain.topology.solid.tolist() == [True]:
+            return None
+        listed = (valid & (items >= self.first_triangle)).reshape(len(items), -1)
+        return NearbyTriangles(pieces, listed, len(self.owners))
 
     def _plane_as_box(self, rows: Array, other: Collider) -> Collider:
         assert self.planes and self.cores

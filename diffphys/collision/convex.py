@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.collision.borders import NearbyTriangles, Triangle
 from diffphys.collision.clipping import (
     Face,
     clip_polygon,
@@ -46,18 +47,31 @@ class ClosestContact(NamedTuple):
     """The true gap, in m. Where `hidden`, that of `contact` is to the triangle's plane instead."""
     at_vertex: Array
     """Whether a's closest point is a vertex of it, or lies on a cylinder's rim."""
+    covered: Array
+    """Whether b is a triangle that lies behind another, and so has no contacts at all."""
 
 
 def closest_contact(
-    a: Collider, b: Collider, wanted: Array, adjacency: TriangleAdjacency | None = None
+    a: Collider,
+    b: Collider,
+    wanted: Array,
+    adjacency: TriangleAdjacency | None = None,
+    nearby: NearbyTriangles | None = None,
 ) -> ClosestContact:
     hulls = support_map(a, a.center), support_map(b, a.center)
     witnesses = find_witness_points(a, b, hulls, wanted)
-    normal, hidden = witnesses.normal, jnp.array(False)
+    normal = witnesses.normal
+    hidden = leaning = covered = jnp.array(False)
     if adjacency:
-        normal, hidden = adjacency.corrected_normal(
-            hulls[1], witnesses.b.base, normal, smaller_size(a, b)
-        )
+        triangle, on_b, size = hulls[1], witnesses.b.base, smaller_size(a, b)
+        if nearby:
+            rounding = 8 * jnp.finfo(size.dtype).eps * (a.center.length() + b.reach)
+            own = Triangle(triangle.vertices[:3], TOLERANCE * size + rounding)
+            leaning, covered = nearby.occlusion(
+                own, on_b, normal, adjacency.face_normal(triangle), adjacency.at_border(triangle)
+            )
+            covered &= ~adjacency.buried
+        normal, hidden = adjacency.corrected_normal(triangle, on_b, normal, size, leaning)
 
     faces = supporting_face(a, hulls[0], -normal), supporting_face(b, hulls[1], normal)
     tilt_a, tilt_b = (
@@ -71,9 +85,10 @@ def closest_contact(
         normal, ~(face_aligned & reference_is_a), ~face_aligned | reference_is_a
     )
     contact = contact_from_core(point, normal, distance, a, b)
+    at_vertex = witnesses.a.at_vertex
     if not adjacency:
         return ClosestContact(
-            contact, faces, reference_is_a, face_aligned, hidden, contact.gap, witnesses.a.at_vertex
+            contact, faces, reference_is_a, face_aligned, hidden, contact.gap, at_vertex, covered
         )
 
     lowest = hulls[0].support(-normal)
@@ -86,7 +101,7 @@ def closest_contact(
     gap = jnp.where(hidden, true_gap, contact.gap)
     contact = select(hidden, over_plane, contact)
     return ClosestContact(
-        contact, faces, reference_is_a, face_aligned, hidden, gap, witnesses.a.at_vertex
+        contact, faces, reference_is_a, face_aligned, hidden, gap, at_vertex, covered
     )
 
 
@@ -95,11 +110,12 @@ def convex_convex(
     b: Collider,
     wanted: Array | None = None,
     adjacency: TriangleAdjacency | None = None,
+    nearby: NearbyTriangles | None = None,
 ) -> Contact:
     """Four contacts, chosen from the closest point and the overlap of aligned edges or faces."""
     wanted = jnp.array(True) if wanted is None else wanted
     size = smaller_size(a, b)
-    closest = closest_contact(a, b, wanted, adjacency)
+    closest = closest_contact(a, b, wanted, adjacency, nearby)
     first = closest.contact
     normal = closest.contact.normal
     face_a, face_b = closest.faces
@@ -127,7 +143,7 @@ def convex_convex(
     priority = (
         (np.arange(len(contacts.gap)) == 0)[:, None, None] & ~closest.face_aligned & ~edges_aligned
     )
-    return reduce_manifold(contacts, normal, size, priority).only(wanted)
+    return reduce_manifold(contacts, normal, size, priority).only(wanted & ~closest.covered)
 
 
 def _face_contacts(

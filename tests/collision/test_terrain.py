@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.convex import CONVEX
+from scipy.spatial.transform import Rotation
+from support.convex import CONVEX, CUBE, CUBE_FACES
 from support.reference import quaternion
 from support.scenes import with_values
 
@@ -121,3 +122,65 @@ def test_ball_rests_in_a_valley_and_a_box_on_a_plateau_smaller_than_itself():
     end = run({}, away | places | {"field.heights": heights, "mesh.vertices": vertices}).final
     assert_allclose(end["sphere on field.position"], (0, 1.1, 0.1 * np.sqrt(1.25)), atol=1e-3)
     assert_allclose(end["box on mesh.position"], (0, 0, 0.05), atol=1e-3)
+
+
+def test_flush_borders_are_smooth_but_steps_and_free_edges_are_not():
+    """A heightfield ends at x = 0. There a second one begins for y > 0, and a slab for y < 0."""
+    like = {"friction": 0.0, "restitution": 0.0}
+    terrains = {
+        "west": (dp.Heightfield(np.zeros((3, 4)), (8, 8)), (-4, 0, 0)),
+        "north": (dp.Heightfield(np.zeros((4, 3)), (8, 4)), (4, 2, 0)),
+        "south": (dp.Mesh((CUBE - (0, 0, 1)) * (4, 2, 0.5), CUBE_FACES), (4, -2, 0)),
+    }
+    sliders = {name: (SHAPES[name], *RESTING[name]) for name in ("sphere", "capsule", "cylinder")}
+    sliders["box"] = dp.Box((0.4, 0.4, 0.2)), 0.1, None
+    sliders["hull"] = dp.ConvexHull(CUBE * (0.1, 0.15, 0.05)), 0.05, quaternion([0, 0, 0.5])
+    scene = dp.build(
+        [dp.Body(name, shape, motion="static", **like) for name, (shape, _) in terrains.items()],
+        [dp.Body(name, shape, group=2, mask=1, **like) for name, (shape, *_) in sliders.items()],
+    )
+    steps, duration = 48, 0.2
+
+    def world(start, velocity, slope=0.0, step=0.0):
+        tilt = Rotation.from_rotvec([0, slope, 0])
+        places = {
+            name: (np.add(at, (0, 0, step * (at[0] > 0))), None)
+            for name, (_, at) in terrains.items()
+        }
+        places |= {name: ((*start, z), turn) for name, (_, z, turn) in sliders.items()}
+        values = {f"{name}.velocity": tilt.apply([*velocity, 0]) for name in sliders}
+        for name, (position, turn) in places.items():
+            own = tilt if turn is None else tilt * Rotation.from_quat(turn, scalar_first=True)
+            values[f"{name}.position"] = tilt.apply(position)
+            values[f"{name}.orientation"] = own.as_quat(scalar_first=True)
+        return values
+
+    flush = [
+        ((-0.25, 1), (0.5, 0)),
+        ((-0.05, -1), (0.5, 0.2)),
+        ((-0.4, -1), (4, -2)),
+        ((-1, -0.5), (9, 4.5)),
+        ((0.5, -1), (-5, 1)),
+    ]
+    worlds = [world(*case, slope) for slope in (0.0, 0.2) for case in flush]
+    worlds += [world((-0.5, 1), (5, 0), step=0.02), world((8.01, 0), (0, 0))]
+    values = jax.tree.map(lambda *each: np.array(each, np.float32), *worlds)
+
+    def travel(values):
+        path = dp.rollout(*with_values(*scene, values), steps, record=["box.angular_velocity"])
+        distance = sum(path.final[f"{name}.position"][0] for name in sliders)
+        return distance, (path.final, path["box.angular_velocity"])
+
+    gradient, (end, spin) = jax.device_get(jax.vmap(jax.grad(travel, has_aux=True))(values))
+    assert all(np.isfinite(each).all() for each in gradient.values())
+    downhill = Rotation.from_rotvec([0, 0.2, 0]).apply([9.81 * np.sin(0.2), 0, 0])
+    gain = np.repeat([0, duration], len(flush))[:, None] * downhill
+    for name in sliders:
+        key = f"{name}.velocity"
+        assert_allclose(end[key][:-2], values[key][:-2] + gain, atol=5e-3, err_msg=name)
+        assert_allclose(gradient[key][: len(flush), 0], duration, rtol=0.02, err_msg=name)
+    # The step takes the ball's speed along the normal, whose vertical component is 1 - step / r.
+    assert end["sphere.velocity"][-2, 0] == pytest.approx(5 * (1 - 0.02 / 0.1) ** 2, rel=0.01)
+    # Over the free edge by d, the box turns at first by g d / (I / m + d^2) in rad/s^2.
+    turning = 9.81 * 0.01 / ((0.4**2 + 0.2**2) / 12 + 0.01**2)
+    assert spin[-1, 12, 1] == pytest.approx(turning * 12 / 240, rel=0.05)

@@ -56,6 +56,7 @@ class BroadPhasePairs:
             teams = jnp.where(self.bodies.dynamic, clusters.leader[:, 0], -1)
         pairs = self.broad.find(poses, margins, teams)
         a, b, real = map(self._distribute, pairs[:3])
+        nearby = colliders.nearby_triangles(a, b, real)
 
         owners = rules.owners(len(self.bodies.mass))
         sides = own = look_up(owners, a), jnp.where(real, look_up(owners, b), -1)
@@ -69,7 +70,7 @@ class BroadPhasePairs:
             piece, other = (
                 clusters.shrink_colliders(own, (piece, other)) if clusters else (piece, other)
             )
-            contact = convex_convex(piece, other, real.reshape(COLOURS, -1), seams)
+            contact = convex_convex(piece, other, real.reshape(COLOURS, -1), seams, nearby)
             contact = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), contact)
             if clusters:
                 apart = gather(poses.axes.apply(clusters.leader_offset), own[0])
