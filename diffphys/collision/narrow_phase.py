@@ -9,7 +9,7 @@ from jax import Array
 from diffphys.backend.operations import spread_to
 from diffphys.collision import boxes, convex, planes, sphere_capsule
 from diffphys.collision.manifold import Collider, Contact
-from diffphys.math.indexing import concatenate, gather
+from diffphys.math.indexing import Index, concatenate, gather
 from diffphys.math.vectors import Vec3
 
 
@@ -55,8 +55,8 @@ class RoutineGroup(NamedTuple):
     """The pairs that one routine handles. `a` indexes shapes, and `b` shapes or planes."""
 
     routine: Routine
-    a: np.ndarray
-    b: np.ndarray
+    a: Index
+    b: Index
     on_planes: bool
 
 

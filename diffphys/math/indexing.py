@@ -21,6 +21,8 @@ from diffphys.math.vectors import Tree
 Index: TypeAlias = np.ndarray | Array
 MAX_COMPARED = 32
 """Up to this many items are indexed by comparing with every position, which needs no scatter."""
+MAX_COMPARED_TABLE = 8
+"""But a table that is longer than this is always indexed in memory."""
 
 
 def gather(tree: Tree, index: Index) -> Tree:
@@ -107,7 +109,8 @@ def _flat(index: Index, count: int, worlds: int) -> Array:
 def _matches(index: Index, count: int, rank: int) -> Array | None:
     """The one-hot form `(n, count, ..., worlds)` of a per-world index, or None if it is too
     large."""
-    if index.ndim != 3 or index.shape[1] != 1 or max(len(index), count) > MAX_COMPARED:
+    too_large = len(index) > MAX_COMPARED or count > MAX_COMPARED_TABLE
+    if index.ndim != 3 or index.shape[1] != 1 or too_large:
         return None
     return jnp.expand_dims(index % count == np.arange(count)[:, None], range(2, rank))
 

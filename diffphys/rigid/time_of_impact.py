@@ -196,7 +196,7 @@ class ImpactSolver:
         speed = fastest_speed(self.bodies, motion)
         thickness = self.bodies.thickness
         moving = (old < self.h) & (jnp.abs(new - old) * speed > 0.01 * thickness)
-        return (moving & (speed * self.h > thickness / 2)).any(0)
+        return (moving & (thickness > 0) & (speed * self.h > thickness / 2)).any(0)
 
     def _shared_time(self, sides: tuple[Index, ...], time: Array) -> Array:
         """For each item, the time of impact of its moving bodies, or `NEVER` if they differ."""

@@ -24,6 +24,8 @@ class PointConstraints(ABC, Generic[Mode]):
 
     sides: tuple[Index, ...]
     """The body on side a of each slot, and on side b unless that is always the world."""
+    both_dynamic: bool
+    """Whether it is known beforehand that both sides of every slot are dynamic."""
     jacobians: tuple[Array, ...]
     """For each side, the map from its twist to the rows' velocities."""
     speed: Array

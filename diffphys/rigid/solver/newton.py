@@ -91,7 +91,7 @@ def solve(
     impulses: dict[str, Any] = dict(zip(points, found.at_points, strict=True))
     if joints:
         unbalanced = problem.unbalanced(twists, found.at_points, found.of_equalities)
-        transmitted = -problem.trees.transmitted(unbalanced)
+        transmitted = -problem.trees.transmitted(unbalanced)[: len(joints.links.body)]
         name = next(name for name in constraints if name not in points)
         impulses[name] = TreeSolution(problem.rates(found), found.on_axes, transmitted)
     change = problem.trees.links.mean(twists, len(dynamic))
@@ -124,7 +124,7 @@ class NewtonProblem:
         self.trees = Articulations.at(links, axis, Vec3(arm), bodies, motion)
         of_bodies = links.of_bodies(len(dynamic))
         self.rows = [
-            PointRows(tuple(look_up(of_bodies, side) for side in own.sides), own.jacobians)
+            PointRows(tuple(look_up(of_bodies, side) for side in own.sides), own.jacobians, own.both_dynamic)
             for own in points
         ]
 

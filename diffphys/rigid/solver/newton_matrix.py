@@ -34,10 +34,12 @@ class PointRows:
     links: tuple[Index, ...]
     """The link on each side of each slot, or -1 if that side is not dynamic."""
     jacobians: tuple[Array, ...]
+    both_dynamic: bool
 
     def speeds(self, twists: Array) -> Array:
         each = zip(self.links, self.jacobians, strict=True)
-        a, *b = (product(rows, at_bodies(twists, own)[:, None, None], -2) for own, rows in each)
+        at = gather if self.both_dynamic else at_bodies
+        a, *b = (product(rows, at(twists, own)[:, None, None], -2) for own, rows in each)
         return sum(b, a)
 
     def wrenches(self, impulse: Array, count: int) -> Array:
@@ -77,8 +79,9 @@ def newton_matrix(
     inertia = spatial_inertia(trees.mass, trees.inertia.array)
     for rows, gain in zip(points, gains, strict=True):
         for own, jacobian in zip(rows.links, rows.jacobians, strict=True):
-            own = own if free else _without(own, rows.couples)
-            inertia += _sum_on_links(_block(jacobian, gain, jacobian), own, count)
+            if free or not rows.both_dynamic:
+                own = own if free else _without(own, rows.couples)
+                inertia += _sum_on_links(_block(jacobian, gain, jacobian), own, count)
     matrix = _composite_rigid_body(trees, inertia)
     for rows, gain in zip(points, gains, strict=True):
         if not isinstance(rows.couples, np.ndarray) or rows.couples.any():

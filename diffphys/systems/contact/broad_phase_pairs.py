@@ -6,6 +6,7 @@ graph colouring, and converges nearly as well.
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +43,9 @@ class BroadPhasePairs:
     @property
     def lanes(self) -> int:
         return self.broad.budget // COLOURS
+
+    def for_step(self, motion: Motion) -> Self:
+        return self
 
     def slots(
         self, motion: Motion, memory: ContactWarmStart

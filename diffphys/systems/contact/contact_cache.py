@@ -7,7 +7,7 @@ pose (`broad_phase_pairs.py`).
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import jax
 from jax import Array
@@ -91,6 +91,8 @@ class ContactSlots(NamedTuple):
     has no slot, in m."""
     owners: tuple[Index, ...] = ()
     """With a broad phase, the bodies that own the shapes. `sides` has their clusters' leaders."""
+    both_dynamic: bool = False
+    """Whether both sides of every slot are known to be dynamic."""
 
     @property
     def from_broad_phase(self) -> bool:
@@ -99,6 +101,9 @@ class ContactSlots(NamedTuple):
 
 
 class PairSource(Protocol):
+    def for_step(self, motion: Motion) -> Self:
+        """The source for the step that starts from this motion."""
+
     def slots(
         self, motion: Motion, memory: ContactWarmStart
     ) -> tuple[ContactSlots, ContactWarmStart]:

@@ -42,6 +42,7 @@ class ContactMode(NamedTuple):
 @dataclass(frozen=True)
 class CoulombContacts(PointConstraints[ContactMode]):
     sides: tuple[Index, ...]
+    both_dynamic: bool
     jacobians: tuple[Array, ...]
     speed: Array
     guess: Array

@@ -9,6 +9,7 @@ from jax import Array
 
 from diffphys.backend.operations import spread_to
 from diffphys.collision.broad_phase import BroadPhase
+from diffphys.collision.narrow_phase import ROUTINES
 from diffphys.math.indexing import concatenate, gather, scatter_add
 from diffphys.rigid.colliders import derive_colliders
 from diffphys.rigid.model import Model, wide_colliders
@@ -22,6 +23,7 @@ from diffphys.systems.contact.contact_cache import PairSource
 from diffphys.systems.contact.impulse import ImpulseContact
 from diffphys.systems.contact.materials import MaterialTable, MaterialValues
 from diffphys.systems.contact.model import ContactModel
+from diffphys.systems.contact.near_pairs import NearPairs, common_routine
 from diffphys.systems.contact.penalty import PenaltyContact
 from diffphys.systems.contact.static_pairs import StaticPairs
 from diffphys.systems.contact.structure import ANGULAR_FRICTIONS, ContactStructure
@@ -64,6 +66,25 @@ def derive_contact(structure: ContactStructure, model: Model) -> ContactModel | 
     bouncy = any(f"{name}.restitution" in params for name in names)
     threshold = topology.restitution_threshold
     return ImpulseContact(*shared, threshold, bouncy, bool(topology.links), held)
+
+
+def group_stages(
+    contact: ContactModel, structure: ContactStructure, model: Model
+) -> dict[str, ContactModel]:
+    """A stage for each group of the static pairs."""
+    rules, table = structure.shapes.collision_filter, _material_table(structure, model.wide_params)
+    colliders, stages = wide_colliders(model.colliders, model.worlds), {}
+    for number, (layout, rows, only_near) in enumerate(structure.groups):
+        source: PairSource = StaticPairs(layout, colliders, rules, table)
+        points = layout.shape[1]
+        if only_near:
+            routine, own = common_routine(layout.pairs), colliders
+            if routine is ROUTINES["convex", "convex"]:
+                own = wide_colliders(derive_colliders(model.params, any_convex=True), model.worlds)
+            source = NearPairs(layout, own, rules, table, model.bodies, model.topology.dt)
+            points = routine.points
+        stages[f"contact {number}"] = replace(contact, pair_source=source, stored=(rows, points))
+    return stages
 
 
 def with_clusters(contact: ContactModel, model: Model) -> ContactModel:

@@ -120,7 +120,7 @@ class Newton(NamedTuple):
         rest = last, penalty, mass, problem.active, minimum, slots.material
         values: Any = *arrays, applied and applied.array, *rest
         if not slots.from_broad_phase:
-            return CoulombContacts(slots.sides, *values)
+            return CoulombContacts(slots.sides, slots.both_dynamic, *values)
         lanes, worlds = slots.sides[0].shape[1:]
 
         def unfolded(leaf: Any) -> Any:
@@ -130,7 +130,7 @@ class Newton(NamedTuple):
             return out_of_lanes(spread_to(leaf, shape), lanes)
 
         sides = tuple(unfolded(side.reshape(len(side), 1, -1)) for side in slots.sides)
-        return CoulombContacts(sides, *jax.tree.map(unfolded, values))
+        return CoulombContacts(sides, False, *jax.tree.map(unfolded, values))
 
     def impulses(self, data: ContactPoseData, found: Array) -> ContactRows:
         slots = data.slots

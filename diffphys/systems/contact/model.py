@@ -1,18 +1,22 @@
 """The base classes of the contact models: one for all three, and one for the two iterative ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffphys.backend.operations import any_world
 from diffphys.math import safe_math
+from diffphys.math.indexing import gather, scatter_add
 from diffphys.rigid.bodies import Bodies, Motion, gather_sides
 from diffphys.rigid.islands import Islands
 from diffphys.rigid.stage import Stage
+from diffphys.scene.fields import OVERFLOW
 from diffphys.scene.state import State
 from diffphys.systems.contact.contact_cache import (
     ContactRows,
@@ -20,9 +24,10 @@ from diffphys.systems.contact.contact_cache import (
     ContactWarmStart,
     PairSource,
 )
+from diffphys.systems.contact.near_pairs import NearPairs
 from diffphys.systems.contact.points import closing_speed, find_points, match_contacts
 from diffphys.systems.contact.rows import ContactPoseData, prepare_constraints
-from diffphys.systems.contact.state import pack_contact, unpack_contact
+from diffphys.systems.contact.state import pack_contact, unpack_contact, with_slots
 
 
 @dataclass(frozen=True)
@@ -32,18 +37,37 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
     pair_source: PairSource
     bodies: Bodies
     h: float
+    stored: tuple[np.ndarray, int] | None = field(default=None, kw_only=True)
+    """If it has only some of the scene's pairs: their slots in the state, and its points in each."""
+
+    def for_step(self, motion: Motion) -> Self:
+        return replace(self, pair_source=self.pair_source.for_step(motion))
 
     def unpack(self, state: State, motion: Motion) -> ContactWarmStart:
-        return unpack_contact(state)
+        memory = unpack_contact(state)
+        if self.stored is None:
+            return memory
+        rows, points = self.stored
+        memory = jax.tree.map(lambda leaf: leaf[:, :points], gather(memory, rows))
+        near = self.pair_source
+        return gather(memory, near.chosen) if isinstance(near, NearPairs) else memory
 
     def pack(self, state: State, memory: ContactWarmStart) -> Mapping[str, Array]:
-        return pack_contact(state, memory)
+        if self.stored is None:
+            return pack_contact(state, memory)
+        rows, near, flags = self.stored[0], self.pair_source, {}
+        if isinstance(near, NearPairs):
+            memory = scatter_add(memory, near.chosen, len(rows))
+            old = state._tables["flags"]
+            flags = {"flags": old.at[OVERFLOW].set(jnp.where(near.overflow, 1.0, old[OVERFLOW]))}
+        return pack_contact(state, with_slots(unpack_contact(state), rows, memory)) | flags
 
     def at_pose(self, motion: Motion, memory: ContactWarmStart) -> ContactPoseData:
         slots, memory = self.pair_source.slots(motion, memory)
         points = find_points(slots, self.bodies, motion)
         contacts = prepare_constraints(slots, points, self.bodies, motion)
-        return ContactPoseData(slots, contacts, match_contacts(slots, memory, points))
+        memory = match_contacts(slots, memory, points, keep_arms=self.stored is not None)
+        return ContactPoseData(slots, contacts, memory)
 
     def substep_impulse(self, motion: Motion, data: ContactPoseData) -> ContactRows:
         """The impulse of each point over one substep of persistent contact, in N s."""

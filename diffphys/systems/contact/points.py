@@ -72,15 +72,16 @@ def contact_load(slots: ContactSlots, loads: list[SpatialVector], count: int) ->
 
 
 def match_contacts(
-    slots: ContactSlots, memory: ContactWarmStart, points: ManifoldPoints
+    slots: ContactSlots, memory: ContactWarmStart, points: ManifoldPoints, keep_arms: bool = False
 ) -> ContactWarmStart:
     """Give each cached impulse to the nearest new point of its pair.
 
     Matching by feature IDs would flicker where faces line up exactly, as in a stack. A point that
     is neither touching nor near the old one gets no impulse, or it would stop the body in mid-air.
+    Steady points need no matching, and so record their arms only with `keep_arms`.
     """
     if slots.steady:
-        return memory
+        return memory._replace(arm=jax.lax.stop_gradient(points.arms[0])) if keep_arms else memory
     gap, _, arms = jax.lax.stop_gradient(points)
     arm, size = arms[0], reduce(jnp.minimum, (own.length() for own in arms))[:, :, None]
     distance = (arm[:, :, None] - memory.arm[:, None]).length()

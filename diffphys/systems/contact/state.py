@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from diffphys.math.indexing import into_lanes, out_of_lanes
+from diffphys.math.indexing import concatenate, gather, into_lanes, out_of_lanes
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.clusters import IMPACTS
 from diffphys.scene.fields import OVERFLOW
@@ -53,3 +55,17 @@ def pack_contact(state: NamedPytree, memory: ContactWarmStart) -> dict[str, Arra
         TOTAL: memory.total_impulse.array,
         ARM: memory.arm.array,
     }
+
+
+def with_slots(
+    whole: ContactWarmStart, rows: np.ndarray, own: ContactWarmStart
+) -> ContactWarmStart:
+    """Replace some slots of a warm start. Points that `own` lacks become zero."""
+
+    def replaced(old: Array, new: Array) -> Array:
+        new = jnp.pad(new, [(0, 0), (0, old.shape[1] - new.shape[1]), (0, 0), (0, 0)])
+        source = np.arange(len(old))
+        source[rows] = len(old) + np.arange(len(rows))
+        return gather(concatenate([old, new]), source)
+
+    return jax.tree.map(replaced, whole, own)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, groupby
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -45,6 +45,8 @@ class PairLayout:
     """False for the slots that pad a colour to the common width."""
     items: tuple[np.ndarray, np.ndarray]
     sides: tuple[np.ndarray, ...]
+    pairs: list[tuple[PairSide, PairSide]]
+    """The pair in each slot."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -67,14 +69,19 @@ class StaticPairs:
             steady=all(group.routine.steady for group in layout.groups),
         )
 
+    def for_step(self, motion: Motion) -> Self:
+        return self
+
     def slots(
         self, motion: Motion, memory: ContactWarmStart
     ) -> tuple[ContactSlots, ContactWarmStart]:
         return self._slots, memory
 
 
-def color_pairs(unordered: Sequence[tuple[PairSide, PairSide]], first_plane: int) -> PairLayout:
-    """Group the pairs by narrow-phase routine, and assign them to slots by colour."""
+def color_pairs(
+    unordered: Sequence[tuple[PairSide, PairSide]], first_plane: int, coloured: bool = True
+) -> PairLayout:
+    """Group the pairs by narrow-phase routine, and assign them to slots by colour or in order."""
     keys, swaps = zip(*(routine_for(a.kind, b.kind) for a, b in unordered), strict=True)
     pairs = [(b, a) if swap else (a, b) for (a, b), swap in zip(unordered, swaps, strict=True)]
     items = np.array([(a.item, b.item) for a, b in pairs])
@@ -85,7 +92,7 @@ def color_pairs(unordered: Sequence[tuple[PairSide, PairSide]], first_plane: int
         on_planes = key[1] == "plane"
         groups.append(RoutineGroup(ROUTINES[key], a, b - first_plane * on_planes, on_planes))
 
-    colours = _balanced_colouring(pairs)
+    colours = _balanced_colouring(pairs) if coloured else [list(range(len(pairs)))]
     width = max(map(len, colours))
     padded = np.array([members + [-1] * (width - len(members)) for members in colours]).ravel()
     pair = padded.clip(0)
@@ -97,6 +104,7 @@ def color_pairs(unordered: Sequence[tuple[PairSide, PairSide]], first_plane: int
         used=padded >= 0,
         items=(items[pair, 0], items[pair, 1]),
         sides=(a, b) if np.any(b >= 0) else (a,),
+        pairs=[pairs[number] for number in pair],
     )
 
 

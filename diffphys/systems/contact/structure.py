@@ -7,6 +7,7 @@ import numpy as np
 
 from diffphys.rigid.collision_topology import CollisionTopology
 from diffphys.scene.topology import Topology
+from diffphys.systems.contact.groups import PairGroup, split_pairs
 from diffphys.systems.contact.static_pairs import PairLayout, PairSide, color_pairs
 
 MAX_COORDINATES = 102
@@ -26,6 +27,8 @@ class ContactStructure:
     """Whether any contact has rolling or spinning friction."""
     newton: bool = False
     """Whether Newton's method solves the contacts. If not, sweeps do."""
+    jointed: frozenset[int] = frozenset()
+    """The bodies that have joints."""
 
     @cached_property
     def static_pairs(self) -> PairLayout | None:
@@ -42,6 +45,13 @@ class ContactStructure:
         pairs = [(sides[min(pair)], sides[max(pair)]) for pair in shapes.pairs]
         return color_pairs(pairs, len(shapes.pieces))
 
+    @cached_property
+    def groups(self) -> list[PairGroup]:
+        """The static pairs as Newton's method takes them. It is empty if there are none."""
+        if not (self.newton and self.static_pairs):
+            return []
+        return split_pairs(self.static_pairs, len(self.shapes.pieces), self.jointed)
+
     @property
     def slots(self) -> tuple[int, int] | None:
         """The number of slots, and of points in each. None if nothing can touch."""
@@ -57,6 +67,5 @@ class ContactStructure:
         parts = shapes.collision_filter.parts[np.array(shapes.pairs)]
         meet = dynamic > 1 if self.budget else shapes.collision_filter.dynamic[parts].all(1).any()
         coordinates = 6 * dynamic - sum(6 - link.axes for link in topology.links)
-        return replace(
-            self, newton=bool((topology.links or meet) and coordinates <= MAX_COORDINATES)
-        )
+        newton = bool((topology.links or meet) and coordinates <= MAX_COORDINATES)
+        return replace(self, newton=newton, jointed=frozenset(topology.linked_bodies))

@@ -22,7 +22,7 @@ from diffphys.scene.state import Params, State
 from diffphys.scene.system import SceneSpec, System
 from diffphys.scene.topology import Topology
 from diffphys.systems.contact.budget import choose_budget
-from diffphys.systems.contact.derive import derive_contact, with_clusters
+from diffphys.systems.contact.derive import derive_contact, group_stages, with_clusters
 from diffphys.systems.contact.drawing import ContactVisual
 from diffphys.systems.contact.model import ContactModel
 from diffphys.systems.contact.observables import ContactPoints, contact_points, part_loads
@@ -89,9 +89,12 @@ class ContactSystem(System[ContactModel | None]):
     def derive(self, model: Model) -> ContactModel | None:
         return derive_contact(self.structure, model)
 
-    def stage(self, model: Model, control: Control) -> ContactModel | None:
-        contact = model.arrays(self)
-        return contact and with_clusters(contact, model)
+    def stages(self, model: Model, control: Control) -> Mapping[str, ContactModel]:
+        if (contact := model.arrays(self)) is None:
+            return {}
+        if self.structure.groups:
+            return group_stages(contact, self.structure, model)
+        return {self.name: with_clusters(contact, model)}
 
     def readouts(self, topology: Topology) -> Mapping[str, Readout]:
         force: dict[str, Observable] = {"contact_force": partial(self._load_readout, "linear")}
@@ -106,6 +109,11 @@ class ContactSystem(System[ContactModel | None]):
         )
 
     def overflow_warning(self) -> str | None:
+        if any(group.only_near for group in self.structure.groups):
+            return (
+                "More pairs of jointed bodies came close than there is room for, so some contacts "
+                f"were dropped. Set contact_budget, to {len(self.structure.shapes.pairs)} at most."
+            )
         if not (budget := self.structure.budget):
             return None
         return (

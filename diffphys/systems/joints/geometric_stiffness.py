@@ -9,14 +9,11 @@ The measure of speed is (h ω)^2, for an oscillation of angular frequency ω. It
 tension times the lever, over the inertia about the axis.
 """
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from diffphys.math.indexing import gather, scatter_min
 from diffphys.math.vectors import Vec3
-from diffphys.rigid.bodies import at_bodies
 from diffphys.systems.joints.kinematic_tree import KinematicForest
 
 THRESHOLD = 0.015

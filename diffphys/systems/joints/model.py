@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
-from diffphys.systems.joints.geometric_stiffness import damper_gains
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,6 +15,7 @@ from diffphys.rigid.bodies import Bodies, Motion, SpatialVector
 from diffphys.rigid.solver.links import Articulations
 from diffphys.systems.joints import aba, tree_mapping
 from diffphys.systems.joints.equality import EqualityConstraints, EqualityRows
+from diffphys.systems.joints.geometric_stiffness import damper_gains
 from diffphys.systems.joints.kinematic_tree import KinematicForest
 from diffphys.systems.joints.kinematics import JointFrames, JointKinematics, joint_kinematics, rates
 from diffphys.systems.joints.limits_motors import AxisProperties, Limit, nearest_limit
@@ -172,7 +172,9 @@ class JointModel:
         )
         child = np.where(forest.sign > 0, self.massive_bodies[1], self.massive_bodies[0])
         lever, mass = Vec3(axis[:, :3]), gather(bodies.mass, child[forest.axes // 6])
-        inertia = mass * lever.dot(lever) + 1 / inverse_mass + (0.0 if armature is None else armature)
+        inertia = (
+            mass * lever.dot(lever) + 1 / inverse_mass + (0.0 if armature is None else armature)
+        )
         return damper_gains(forest, lever, inertia, spin, reaction, self.h)
 
     def factor(self, trees: Articulations, gains: Array | None = None) -> aba.AbaFactors:

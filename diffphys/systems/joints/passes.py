@@ -98,7 +98,9 @@ class JointPositionPass(JointPass):
         return memory._replace(
             coordinates=memory.coordinates._replace(rate=mean),
             position_pass=solution,
-            energy_error=self._with_work(solution, found, rate + kinematics.to_solver_axes(memory.coordinates.rate)),
+            energy_error=self._with_work(
+                solution, found, rate + kinematics.to_solver_axes(memory.coordinates.rate)
+            ),
         )
 
 
@@ -112,7 +114,9 @@ class JointVelocityPass(JointPass):
         memory, second = self.data.memory, self._solution(change, found)
         rate = on_joints(self.joints.forest, found.rate)
         first, before_impact = memory.position_pass, self._scaled_previous(1 - self.time_fraction)
-        total = jax.tree.map(lambda *each: sum(each), first.impulses, second.impulses, before_impact)
+        total = jax.tree.map(
+            lambda *each: sum(each), first.impulses, second.impulses, before_impact
+        )
         half = jax.tree.map(lambda own, rest: own + rest / 2, first.impulses, before_impact)
         return memory._replace(
             coordinates=self.joints.break_overloaded(memory.coordinates, total.reaction),

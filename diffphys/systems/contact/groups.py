@@ -1,0 +1,38 @@
+"""Splitting the static pairs into groups, each of which is a stage of its own.
+
+Newton's method needs no colours. Pairs with planes are cheaper without the others, and of many
+pairs between jointed bodies, only the nearest are solved. The state still has a row for every pair.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from diffphys.systems.contact.near_pairs import common_routine, slot_count
+from diffphys.systems.contact.static_pairs import PairLayout, color_pairs
+
+
+class PairGroup(NamedTuple):
+    layout: PairLayout
+    rows: np.ndarray
+    """The slot that each of its pairs has in the state."""
+    only_near: bool
+
+
+def split_pairs(whole: PairLayout, first_plane: int, jointed: frozenset[int]) -> list[PairGroup]:
+    """`jointed` has the bodies that have joints."""
+    rows = np.flatnonzero(whole.used)
+    on_planes = [row for row in rows if whole.pairs[row][1].kind == "plane"]
+    many = [row for row in rows if all(s.dynamic and s.body in jointed for s in whole.pairs[row])]
+    pairs = [whole.pairs[row] for row in many]
+    if len(many) < 2 * slot_count(pairs) or common_routine(pairs).points > whole.shape[1]:
+        many = []
+    others = sorted(set(rows) - {*on_planes, *many})
+
+    def group(own: list[int], only_near: bool) -> PairGroup:
+        own = sorted(own, key=lambda row: whole.source[row])
+        layout = color_pairs([whole.pairs[row] for row in own], first_plane, coloured=False)
+        return PairGroup(layout, np.array(own), only_near)
+
+    each = (on_planes, False), (others, False), (many, True)
+    return [group(own, only_near) for own, only_near in each if own]

@@ -1,0 +1,110 @@
+"""Slots for the nearest of the pairs between jointed bodies, chosen once in each step.
+
+A robot has many pairs that can touch, and few that do. Each piece is bounded by a capsule, and the
+pairs whose capsules come nearest within the step get the slots. The others cost only that test.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.backend.operations import spread_to
+from diffphys.collision.broad_phase import CollisionFilter
+from diffphys.collision.closest_point import nearest_on_segment
+from diffphys.collision.colliders import Colliders, Poses
+from diffphys.collision.manifold import FAR, Contact
+from diffphys.collision.narrow_phase import ROUTINES, Routine, RoutineGroup, collide
+from diffphys.math import safe_math
+from diffphys.math.indexing import gather, look_up
+from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, lever_arm
+from diffphys.systems.contact.contact_cache import ContactSlots, ContactWarmStart
+from diffphys.systems.contact.materials import MaterialTable
+from diffphys.systems.contact.static_pairs import PairLayout, PairSide
+
+MIN_SLOTS = 8
+ROUND = {"sphere", "capsule"}
+
+
+def common_routine(pairs: list[tuple[PairSide, PairSide]]) -> Routine:
+    """The quickest narrow-phase routine that takes all these pairs."""
+    kinds = {side.kind for pair in pairs for side in pair}
+    kind = "capsule" if kinds <= ROUND else "box" if kinds == {"box"} else "convex"
+    return ROUTINES[kind, kind]
+
+
+def slot_count(pairs: list[tuple[PairSide, PairSide]]) -> int:
+    """Pieces that are not round get more, because their bounding capsules are loose."""
+    pieces = {side for pair in pairs for side in pair}
+    return max(MIN_SLOTS, int(sum(0.5 if side.kind in ROUND else 2 for side in pieces)))
+
+
+@dataclass(frozen=True)
+class NearPairs:
+    """The `PairSource` for some of the pairs of a layout."""
+
+    layout: PairLayout
+    colliders: Colliders
+    rules: CollisionFilter
+    table: MaterialTable
+    bodies: Bodies
+    dt: float
+    chosen: Array | None = None
+    """The pair in each slot, `(slots, 1, worlds)`."""
+    overflow: Array | None = None
+    """For each world, whether a pair without a slot can touch in this step."""
+
+    def for_step(self, motion: Motion) -> Self:
+        gaps, numbers = self._least_gaps(motion), np.arange(len(self.layout.pairs))[:, None]
+
+        def take_nearest(gaps: Array, _: None) -> tuple[Array, Array]:
+            nearest = jnp.where(gaps <= gaps.min(0), numbers, 0).max(0)
+            return jnp.where(numbers == nearest, FAR, gaps), nearest
+
+        rest, chosen = jax.lax.scan(take_nearest, gaps, length=slot_count(self.layout.pairs))
+        return replace(self, chosen=chosen[:, None], overflow=rest.min(0) < 0)
+
+    def slots(
+        self, motion: Motion, memory: ContactWarmStart
+    ) -> tuple[ContactSlots, ContactWarmStart]:
+        assert self.chosen is not None
+        a, b = (look_up(own, self.chosen) for own in self.layout.items)
+        sides = tuple(look_up(own, self.chosen) for own in self.layout.sides)
+        material = gather(self.table.combine(self.rules, *self.layout.items), self.chosen)
+        narrow_phase = partial(self._collide, a, b)
+        return ContactSlots(sides, (a, b), 1, material, narrow_phase, both_dynamic=True), memory
+
+    def _collide(self, a: Array, b: Array, poses: Poses) -> Contact:
+        group = RoutineGroup(common_routine(self.layout.pairs), a, b, on_planes=False)
+        pieces = self.colliders.world_pieces(poses)
+        if pieces.core:
+            worlds = a.shape[-1]
+            wide = jax.tree.map(lambda x: spread_to(x, (*x.shape[:-1], worlds)), pieces.core)
+            pieces = pieces._replace(core=wide)
+        return self.colliders.from_origins(collide([group], pieces, None), poses, a)
+
+    def _least_gaps(self, motion: Motion) -> Array:
+        """For each pair, the gap that its bounding capsules will reach within the step, in m."""
+        motion, bodies, colliders = jax.lax.stop_gradient((motion, self.bodies, self.colliders))
+        center, axes, half, radius, _ = colliders.world_pieces(Poses(motion.position, motion.axes))
+        origin, offset, twist = gather(
+            (motion.position, motion.offset(bodies), motion.velocity), colliders.owners
+        )
+        twist = SpatialVector(twist.at(lever_arm(center - origin, offset)), twist.angular)
+        radius += jnp.sqrt(half.x**2 + half.y**2)
+        each = center, axes.z, half.z, radius, twist.linear, twist.angular.cross(axes.z)
+        (center_a, a, half_a, radius_a, velocity_a, turn_a), of_b = (
+            gather(each, items) for items in self.layout.items
+        )
+        center_b, b, half_b, radius_b, velocity_b, turn_b = of_b
+        along_a = nearest_on_segment(center_b - center_a, a, half_a, b, half_b)
+        apart = center_a - center_b + a * along_a
+        along_b = safe_math.clamp(apart.dot(b), -half_b, half_b)
+        apart -= b * along_b
+        velocity = velocity_a + turn_a * along_a - velocity_b - turn_b * along_b
+        closing = jnp.maximum(-velocity.dot(apart.unit()), 0.0)
+        return apart.length() - radius_a - radius_b - closing * self.dt
