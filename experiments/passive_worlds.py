@@ -107,13 +107,18 @@ def random_worlds(
     values = coordinates(params, random, worlds)
     state, params = dp.batch(state, params, materials(params, random, worlds))
     placed = dp.reset(state, params, values)
-    gaps, pairs = (dp.read(placed, params, f"contact_{name}") for name in ("gaps", "parts"))
-    height = np.where(pairs[..., 1] == params.parts.index("floor"), gaps, np.inf).min(1)
-    drop = height - np.where(random.integers(2, size=worlds), 0.02, -0.1) * random.random(worlds)
+    wanted = np.where(random.integers(2, size=worlds), 0.02, -0.1) * random.random(worlds)
+    drop = _height(placed, params) - wanted
     for name in values:
         if name.endswith((".position", ".offset")):
             values[name] -= np.outer(drop, [0, 0, 1]) if values[name].ndim == 2 else drop
     return dp.reset(state, params, values), params
+
+
+def _height(state: dp.State, params: dp.Params) -> jax.Array:
+    """The least gap between any shape and the floor, in m."""
+    gaps, pairs = (dp.read(state, params, f"contact_{name}") for name in ("gaps", "parts"))
+    return jnp.where(pairs[..., 1] == params.parts.index("floor"), gaps, jnp.inf).min(1)
 
 
 @jax.jit
@@ -137,11 +142,10 @@ def outcome(state: dp.State, params: dp.Params) -> dict[str, jax.Array]:
     lift = 9.81 * depth * sum(dp.read(state, params, f"{body}.mass") for body in bodies)
     energy = path["energy"]
     gain = (energy.max(1) - energy[:, 0] - lift) / (jnp.abs(energy[:, 0]) + lift)
-    below = dp.read(path.final, params, "contact_points")[..., 2].min(1)
     return {
         "gain": gain,
         "gained": gain > MAX_GAIN,
-        "escaped": below < -0.5,
+        "escaped": _height(path.final, params) < -0.25,
         "diverged": path.final["diverged"] > 0,
         "no gradient": ~jnp.stack(finite).all(0),
         "unconverged": dp.read(path.final, params, "unconverged") > 0,

@@ -92,7 +92,9 @@ class ImpactParticipant(Stage[Memory, Data], Generic[Memory, Data, Outcome]):
         """Whether it has any restitution, so that an impact needs a phase of expansion."""
         raise NotImplementedError
 
-    def support(self, data: Data) -> tuple[SpatialVector, SpatialVector | None] | None:
+    def support(
+        self, motion: Motion, data: Data
+    ) -> tuple[SpatialVector, SpatialVector | None] | None:
         """The change of velocity that its impulses made in the last substep, and the trend of that.
 
         The trend is the growth over one substep, or None if the change is taken as constant. The

@@ -45,6 +45,8 @@ SIMULTANEOUS = 0.5
 MIN_NEWTON_STEPS, MAX_NEWTON_STEPS = 2, 8
 """The Newton iterations for a time of impact. Only a body that moves about its own thickness in a
 substep needs more than the minimum."""
+OLD_OVERLAP = 2.0
+"""A gap that closed more than this many substeps ago is an overlap, and is not rewound to."""
 LARGE_ISLAND, EARLIEST_FRACTION = 12, 1e-3
 """An island of more unjointed bodies than the first number is not rewound to before the substep. Its
 earliest time of impact is the second, as a fraction of the substep. A heap has a late impact
@@ -83,7 +85,9 @@ class ImpactSolver:
 
         @remat
         def resolve() -> tuple[Motion, Array, dict[str, Any], Array]:
-            supports = [own for name, s in systems.items() if (own := s.support(data[name]))]
+            supports = [
+                own for name, s in systems.items() if (own := s.support(motion, data[name]))
+            ]
             support = reduce(SpatialVector.plus, (own for own, _ in supports)).times(1 / self.h)
             external = acceleration()
 
@@ -155,10 +159,11 @@ class ImpactSolver:
         lower_bound = jnp.where(is_large, EARLIEST_FRACTION, -1.0) * self.h
 
         def earliest(impact_times: dict[str, Array]) -> Array:
-            each = (
-                self.islands.min_per_body(sides[name], impact_times[name].min(1), NEVER)
-                for name in sides
-            )
+            recent = {
+                name: jnp.where(own < -OLD_OVERLAP * self.h, EARLIEST_FRACTION * self.h, own)
+                for name, own in impact_times.items()
+            }
+            each = (self.islands.min_per_body(sides[n], recent[n].min(1), NEVER) for n in sides)
             return safe_math.at_least(
                 self.islands.min_per_island(reduce(jnp.minimum, each), labels), lower_bound
             )

@@ -49,10 +49,6 @@ class PointConstraints(ABC, Generic[Mode]):
     def gain(self, mode: Mode) -> Array:
         """Minus the derivative of `impulse` in `speed`, `(slots, points, rows, rows, worlds)`."""
 
-    @abstractmethod
-    def condition(self, mode: Mode) -> Array:
-        """For each world, the largest ratio of a gain to the mass that it acts on."""
-
 
 class AxisLaw(NamedTuple):
     """The linear rows of each axis: `impulses - gains (rate - reference)`, for several rows each.
@@ -79,6 +75,8 @@ class TreeConstraints(ABC, Generic[Mode]):
     arm: Vec3
     offset: Array
     """For each link, the change of its twist relative to its parent that the locked axes need."""
+    inverse_mass: Array
+    """An upper bound on the inverse effective mass of each axis."""
     rate: Array
     """The rate of each axis before the solve."""
     guess: Array | None

@@ -18,7 +18,7 @@ from diffphys.backend.linear_algebra import solve_sparse
 from diffphys.backend.operations import any_world, product, spread_to, total
 from diffphys.backend.static_scatter import route
 from diffphys.math.implicit import implicit_root
-from diffphys.math.indexing import look_up
+from diffphys.math.indexing import gather, look_up
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import Bodies, Motion
 from diffphys.rigid.solver import equalities
@@ -35,6 +35,9 @@ from diffphys.rigid.solver.newton_matrix import PointRows, newton_matrix, sparsi
 TOLERANCE = 1e-4
 """A solve has converged if no law is violated by more than this, in m/s or rad/s, times one plus
 the largest change of speed in m/s. In float64 the tolerance is 1e-6 times as large."""
+ROUNDING = 2.0
+"""This many rounding errors are added to the diagonal of the matrix. Where rounding has swamped a
+light body's inertia, a step is then too short, and not too long."""
 import os
 
 SCHEDULE = eval(
@@ -85,7 +88,10 @@ def solve(
     joints = next((own for name, own in constraints.items() if name not in points), None)
     problem = NewtonProblem(bodies, dynamic, motion, joints, list(points.values()))
     found, residual = implicit_root(
-        problem.search, lambda x: problem.modes(x, False)[0], problem.residual, problem.step
+        problem.search,
+        lambda x: problem.modes(x, False)[0],
+        problem.residual,
+        lambda modes, change: problem.step(modes, change)[0],
     )
     twists = problem.twists(found)
     impulses: dict[str, Any] = dict(zip(points, found.at_points, strict=True))
@@ -124,7 +130,11 @@ class NewtonProblem:
         self.trees = Articulations.at(links, axis, Vec3(arm), bodies, motion)
         of_bodies = links.of_bodies(len(dynamic))
         self.rows = [
-            PointRows(tuple(look_up(of_bodies, side) for side in own.sides), own.jacobians, own.both_dynamic)
+            PointRows(
+                tuple(look_up(of_bodies, side) for side in own.sides),
+                own.jacobians,
+                own.both_dynamic,
+            )
             for own in points
         ]
 
@@ -216,12 +226,12 @@ class NewtonProblem:
         changes = [new - old for new, old in zip(at_points, x.at_points, strict=True)]
         return Residual(force, changes, on_axes, shift, error)
 
-    def step(self, modes: Modes, residual: Residual) -> Iterate:
-        """The change of the iterate that removes a residual, in which it is linear."""
+    def step(self, modes: Modes, residual: Residual) -> tuple[Iterate, Array]:
+        """The change of the iterate that removes a residual, and the relative error of that."""
         force, at_points, on_axes, shift, error = residual
         gains = [own.gain(mode) for own, mode in zip(self.points, modes.of_points, strict=True)]
         axis_gain = None if modes.axis_gains is None else total(modes.axis_gains, 0)
-        solve = self._linear_solver(gains, axis_gain)
+        solve, accuracy = self._linear_solver(gains, axis_gain)
         deviation, of_equalities = solve(force, shift), None
         shift = jnp.zeros_like(force) if shift is None else _pad(shift, len(force))
         if (rows := self.equalities) and error is not None:
@@ -237,36 +247,40 @@ class NewtonProblem:
             for own, gain, rows in zip(at_points, gains, self.rows, strict=True)
         ]
         if on_axes is None:
-            return Iterate(deviation, at_points, None, of_equalities, None)
+            return Iterate(deviation, at_points, None, of_equalities, None), accuracy
         of_axes = deviation[: len(self.trees.axis)]
         on_axes -= product(modes.axis_gains, of_axes)
-        return Iterate(deviation + shift, at_points, on_axes, of_equalities, of_axes)
+        return Iterate(deviation + shift, at_points, on_axes, of_equalities, of_axes), accuracy
 
     def _improved(self, x: Iterate, modes: Modes, length: Any) -> tuple[Iterate, Array]:
         """The next iterate, and an estimate of the error that rounding has left in it, in m/s."""
-        change = self.step(modes, self.residual(x, modes))
+        change, accuracy = self.step(modes, self.residual(x, modes))
         new = jax.tree.map(lambda old, own: old + length * own, x, change)
-        conditions = [own.condition(m) for own, m in zip(self.points, modes.of_points, strict=True)]
-        error = jnp.finfo(x.velocity.dtype).eps * sum(conditions, self.zero[0]) + (1 - length)
         size = _largest(self.trees.twists(change.velocity)[:, :3])
-        return new._replace(deviation=change.deviation), error * size
+        return new._replace(deviation=change.deviation), (accuracy + 1 - length) * size
 
     def _speeds(self, twists: Array) -> list[Array]:
         return [own.speed + r.speeds(twists) for own, r in zip(self.points, self.rows, strict=True)]
 
-    def _linear_solver(self, gains: list[Array], axis_gain: Array | None) -> LinearSolver:
-        """The function that solves (H + diag(axis_gain)) x = force - H shift."""
+    def _linear_solver(
+        self, gains: list[Array], axis_gain: Array | None
+    ) -> tuple[LinearSolver, Array]:
+        """The function that solves (H + diag(axis_gain)) x = force - H shift, and its relative error."""
         size = self.trees.links.size
         if not size:
-            return lambda force, _: force
+            return lambda force, _: force, self.zero[0]
         if not self.points:
             assert self.joints
-            return self.joints.factor_trees(self.trees, axis_gain)
-        matrix = stiffened = newton_matrix(self.trees, self.rows, gains)
-        if axis_gain is not None:
-            stiffened += route(
-                axis_gain, *np.outer((1, size + 1), range(len(axis_gain))), size**2
-            ).reshape(matrix.shape)
+            return self.joints.factor_trees(self.trees, axis_gain), self.zero[0]
+        matrix = newton_matrix(self.trees, self.rows, gains)
+        diagonal, places = np.arange(size), np.arange(size) * (size + 1)
+        rounding = ROUNDING * jnp.finfo(matrix.dtype).eps
+        rounding *= jnp.abs(gather(matrix.reshape(size**2, -1), places))
+        added = jnp.zeros_like(rounding) if axis_gain is None else _pad(axis_gain, size)
+        stiffened = matrix + route(added + rounding, diagonal, places, size**2).reshape(
+            matrix.shape
+        )
+        accuracy = jnp.minimum((rounding / (self._own_inertias() + added)).max(0), 1.0)
         pattern = sparsity(self.trees.links, self.rows)
 
         def solve(force: Array, shift: Array | None) -> Array:
@@ -274,7 +288,19 @@ class NewtonProblem:
                 force -= product(matrix[:, : len(shift)], shift, summed=1)
             return solve_sparse(stiffened, force[:, None], pattern)[:, 0]
 
-        return solve
+        return solve, accuracy
+
+    def _own_inertias(self) -> Array:
+        """For each generalised coordinate, the inertia that it has at least."""
+        trees = self.trees
+        mass, inertia = gather((trees.mass, trees.inertia.array), trees.links.roots)
+        turning = product(inertia, np.eye(3)[..., None], summed=1)
+        of_roots = jnp.concatenate([mass[:, None].repeat(3, 1), turning], 1).reshape(
+            -1, self.zero.size
+        )
+        return (
+            jnp.concatenate([1 / self.joints.inverse_mass, of_roots]) if self.joints else of_roots
+        )
 
 
 def _pad(values: Array, count: int, axis: int = 0) -> Array:

@@ -102,6 +102,3 @@ class CoulombContacts(PointConstraints[ContactMode]):
             terms.append(product(direction.array[..., None, :], along.array[:, :, None]))
             terms.append(product(across[:, :, None, None], eye * rows))
         return product(reduce(jnp.add, terms), self.penalty.array[:, :, None])
-
-    def condition(self, mode: ContactMode) -> Array:
-        return jnp.where(mode.touching, self.penalty.normal / self.mass.normal, 0.0).max((0, 1))

@@ -135,7 +135,7 @@ class ImpulseContact(
             body_limit,
         )
 
-    def support(self, data: ContactPoseData) -> tuple[SpatialVector, None] | None:
+    def support(self, motion: Motion, data: ContactPoseData) -> tuple[SpatialVector, None] | None:
         if self.jointed:
             return None
         slots, contacts, memory = data

@@ -20,7 +20,7 @@ from diffphys.systems.contact.coulomb import CoulombContacts
 from diffphys.systems.contact.rows import ContactPoseData, has_angular_rows
 from diffphys.systems.contact.solver import ContactProblem, ContactSolution, NormalLaw
 
-PENALTY, IMPACT_PENALTY = float(os.environ.get("KP", 10.0)), float(os.environ.get("KI", 100.0))
+PENALTY, IMPACT_PENALTY = float(os.environ.get("KP", 10.0)), float(os.environ.get("KI", 30.0))
 """The penalty of a contact in units of the mass that it must hold: in a pass, and in an impact."""
 MAX_PENALTY = float(os.environ.get("KM", 5e4))
 """The largest penalty in units of the lighter body's mass, which float32 can still resolve."""

@@ -59,7 +59,7 @@ class JointProblem(NamedTuple):
         rate = tree_mapping.on_axes(forest, rate)
         guess = self.rows and jnp.zeros_like(self.rows.gain).at[0].set(impulse)
         offset = tree_mapping.offsets(forest, data.kinematics, needed)
-        arrays = data.axis, data.arm, offset, rate, guess
+        arrays = data.axis, data.arm, offset, data.inverse_effective_mass, rate, guess
         return JointConstraints(
             self, forest.links, *arrays, joints.bounded, self._equalities(rate), expected
         )
@@ -111,6 +111,7 @@ class JointConstraints(TreeConstraints[ActiveSet]):
     axis: Array
     arm: Vec3
     offset: Array
+    inverse_mass: Array
     rate: Array
     guess: Array | None
     bounded: bool
@@ -125,7 +126,7 @@ class JointConstraints(TreeConstraints[ActiveSet]):
         )
 
     def mode(self, impulses: Array, rate: Array) -> tuple[ActiveSet, Array]:
-        rows, inverse_mass = self.problem.rows, self.problem.data.inverse_effective_mass
+        rows, inverse_mass = self.problem.rows, self.inverse_mass
         assert rows
         impulse = total(impulses, 0)
         active = active_set(rows, rate, impulse, inverse_mass, self.bounded)

@@ -11,7 +11,7 @@ from jax import Array
 from diffphys.backend.operations import product, total
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather
-from diffphys.rigid.bodies import Motion, SpatialVector
+from diffphys.rigid.bodies import Motion, SpatialVector, kinetic_energy
 from diffphys.rigid.impact_participant import Coasting, Gaps, ImpactParticipant
 from diffphys.rigid.model import Model
 from diffphys.rigid.push_out import MAX_ROTATION
@@ -28,6 +28,9 @@ from diffphys.systems.joints.state import pack_joints, unpack_joints
 from diffphys.systems.joints.structure import JointStructure
 from diffphys.systems.joints.tree_mapping import on_axes, on_joints
 from diffphys.systems.joints.user_constraints import NamedConstraints, UserConstraints
+
+MAX_TREND = 5.0
+"""Constraint forces are taken to change by at most this many times their size in a radian."""
 
 
 @dataclass(frozen=True)
@@ -86,14 +89,24 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     def bounces(self) -> bool:
         return bool(self.structure.has("restitution").any())
 
-    def support(self, data: JointPoseData) -> tuple[SpatialVector, SpatialVector]:
+    def support(self, motion: Motion, data: JointPoseData) -> tuple[SpatialVector, SpatialVector]:
         """The change of velocity by all constraints in the last substep, and its growth in a substep.
 
         A joint's force rotates with the joint. Taking it as constant would bias a bounce's
-        gradient.
+        gradient. A growth that rotation cannot explain is from a sudden event, and is cut down.
         """
         _, position_pass, last, *_ = data.memory
-        return last.change, last.change.plus(position_pass.impulses.change, -2.0).times(2.0)
+        bodies, mechanisms = self.joints.bodies, self._mechanisms
+        growth = last.change.plus(position_pass.impulses.change, -2.0).times(2.0)
+
+        def size(change: SpatialVector) -> Array:
+            return kinetic_energy(bodies, motion._replace(velocity=change))
+
+        spin = motion.velocity.angular
+        turn = -safe_math.at_least(-((MAX_TREND * self.joints.h) ** 2) * spin.dot(spin), -1.0)
+        found, largest = mechanisms.sum_bodies((size(growth), turn * size(last.change)))
+        scale = safe_math.sqrt(safe_math.divide(largest, found, found > largest + 1e-12, 1.0))
+        return last.change, growth.times(mechanisms.at_bodies(scale, len(bodies.mass)))
 
     def gaps(self, motion: Motion, data: JointPoseData, moved: bool) -> Gaps:
         coordinates, position_pass, *_ = data.memory
@@ -121,10 +134,7 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
             late = (self._own_efforts(data) - memory.effort) * safe_math.at_least(duration, 0.0)
         at_impact = joints.at_pose(motion, memory)._replace(effort=data.effort)
         if not self.model.topology.moves("kinematic").any():  # those can do work through contact
-            rates = on_axes(joints.forest, at_impact.arrival_rate + memory.coordinates.rate)
-            of_rows = on_joints(joints.forest, memory.total.impulse * rates * duration)
-            work = self._mechanisms.sum_bodies(coasting.work)
-            work -= self._mechanisms.sum_joints(total(of_rows, 1)) / (2 * joints.h)
+            work = self._coasting_work(motion, data, at_impact, coasting)
             error = memory.energy_error + safe_math.at_least(work, 0.0)
             at_impact = at_impact._replace(memory=at_impact.memory._replace(energy_error=error))
         return JointImpact(joints, motion, at_impact, active, late)
@@ -156,6 +166,25 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     @property
     def _mechanisms(self) -> Mechanisms:
         return self.structure.mechanism_table
+
+    def _coasting_work(
+        self, motion: Motion, start: JointPoseData, end: JointPoseData, coasting: Coasting
+    ) -> Array:
+        """For each mechanism, the energy gained on the way to an impact that no row accounts for."""
+        joints, forest, (coordinates, position_pass, last, *_) = (
+            self.joints,
+            self.joints.forest,
+            start.memory,
+        )
+        before = on_axes(forest, start.kinematics.to_solver_axes(coordinates.rate))
+        after = on_axes(forest, end.arrival_rate)
+        fraction = gather(coasting.duration, joints.owners) / joints.h
+        unexplained = (2 * position_pass.limit_impulse - last.impulse) * fraction
+        if (armature := joints.properties.armature) is not None:
+            gained = joints.axis_rates(start.kinematics, motion._replace(velocity=last.change))
+            unexplained += armature * (after - before - gained * fraction)
+        of_axes = total(on_joints(forest, unexplained * (before + after) / 2), 1)
+        return self._mechanisms.sum_bodies(coasting.work) + self._mechanisms.sum_joints(of_axes)
 
     def _own_efforts(self, data: JointPoseData) -> Array:
         """The effort on each axis from the step's control, without the force laws."""
