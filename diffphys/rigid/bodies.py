@@ -13,8 +13,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffphys.backend.operations import any_world, product, remat
+from diffphys.math import safe_math
 from diffphys.math.indexing import Index, concatenate, gather, gather_or_zero, scatter_add
-from diffphys.math.vectors import Mat3, Quat, Tree, Vec3
+from diffphys.math.vectors import Mat3, Quat, Tree, Vec3, select
+
+MAX_PHASE = 0.25
+"""The most that a Runge-Kutta step of the drift advances a body's nutation, in rad."""
+SUBDIVISIONS = 16
+"""The Runge-Kutta steps in the drift of a body that is too fast for one."""
+MIN_ANISOTROPY = MAX_PHASE**2
+"""With this, even a sphere counts as fast if it turns by more than 1 rad."""
+EYE = np.eye(3, dtype=np.float32)[..., None]
 
 
 class Bodies(NamedTuple):
@@ -146,27 +156,148 @@ def kick(motion: Motion, change: SpatialVector, duration: ArrayLike = 1.0) -> Mo
     return motion._replace(velocity=motion.velocity.plus(change, duration))
 
 
+@jax.jit
 def drift(bodies: Bodies, motion: Motion, duration: ArrayLike) -> Motion:
     """Move for `duration` seconds with no force or torque.
 
-    The angular velocity follows Euler's equations by the implicit midpoint rule, which conserves
-    energy and angular momentum. Two fixed-point iterations find the midpoint. Every quantity
-    changes by a small increment, so that rounding errors do not accumulate.
+    Euler's equations take one Runge-Kutta step, or `_fast_rotation` if the body spins too fast for
+    that. The angular velocity is then scaled to the old energy. Every quantity changes by a small
+    increment, so that rounding errors do not accumulate.
     """
+    linear, angular = motion.velocity
+    spin = motion.axes.apply_transposed(angular)
+    fast = _phase_squared(bodies, spin, duration) > MAX_PHASE**2
+    mean, change = _runge_kutta(bodies, spin, jnp.where(fast, 0.0, duration))
+    slow = _exp(mean * duration), change
+    either = remat(lambda: select(fast, _fast_rotation(bodies, spin, duration), slow))
+    rotation, change = jax.lax.cond(any_world(fast), either, lambda: slow)
 
-    def spin_change(spin: Vec3) -> Vec3:
-        return gyroscopic_acceleration(bodies, spin) * duration
-
-    axes = motion.axes
-    spin = axes.apply_transposed(motion.velocity.angular)
-    midpoint = spin + spin_change(spin + spin_change(spin) * 0.5) * 0.5
-    change = spin_change(midpoint)
-    rotation = Quat.exp_small(midpoint * duration)
-    angular = motion.velocity.angular + axes.apply(change + rotation.displace(spin + change))
-    linear = motion.velocity.linear
+    # Both are twice an energy. The factor 1 / (1 + gain / (2 energy)) never leaves a gain.
+    momentum = bodies.inertia.apply(spin)
+    energy, gain = spin.dot(momentum), change.dot(momentum * 2.0 + bodies.inertia.apply(change))
+    excess = safe_math.divide(gain, 2 * energy + gain, energy > safe_math.negligible(energy), 0.0)
+    change -= (spin + change) * excess
+    angular += motion.axes.apply(change + rotation.displace(spin + change))
     return displace(bodies, motion, linear * duration, rotation)._replace(
         velocity=SpatialVector(linear, angular)
     )
+
+
+def _runge_kutta(bodies: Bodies, spin: Vec3, duration: ArrayLike) -> tuple[Vec3, Vec3]:
+    """The rotation vector per second, and the change of spin, in one classic Runge-Kutta step."""
+
+    def slope(at: Vec3) -> Vec3:
+        return gyroscopic_acceleration(bodies, at) * duration
+
+    first = slope(spin)
+    second = slope(spin + first * 0.5)
+    third = slope(spin + second * 0.5)
+    change = (first + (second + third) * 2.0 + slope(spin + third)) * (1 / 6)
+    return _magnus(spin, [first, second, third], duration), change
+
+
+def _magnus(spin: Vec3, slopes: list[Vec3], duration: ArrayLike) -> Vec3:
+    """The rotation vector per second, by the Magnus expansion to fourth order.
+
+    `slopes` are the changes of `spin` in the first three stages of a classic Runge-Kutta step.
+    """
+    first, second, third = slopes
+    return spin + (first + second + third + spin.cross(third) * (duration / 2)) * (1 / 6)
+
+
+def _fast_rotation(bodies: Bodies, spin: Vec3, duration: ArrayLike) -> tuple[Quat, Vec3]:
+    """The rotation and the change of spin of a torque-free body at any spin, in its own axes.
+
+    For any moment of inertia I_0, the motion is a steady precession at L / I_0 about the angular
+    momentum L, followed by a rotation relative to that. Each conserves energy and momentum. With
+    the middle principal moment, a symmetric top's relative rotation is steady too, and so exact.
+
+    The relative rotation takes `SUBDIVISIONS` Runge-Kutta steps, and is cut short if they cannot
+    resolve it. The spin follows from the rotation and L.
+    """
+    moment = _middle_moment(bodies.inertia)
+    deficit = Mat3((Mat3(EYE) * moment).array - bodies.inertia.array)
+    precession = select(bodies.dynamic, bodies.inertia.apply(spin) * (1 / moment), spin)
+    each = _shortened(bodies, spin, duration / SUBDIVISIONS, MAX_PHASE)
+
+    def relative_spin(precession: Vec3) -> Vec3:
+        """The matrices are applied in turn, because their product loses a thin rod's symmetry."""
+        return bodies.inverse_inertia.apply(deficit.apply(precession))
+
+    @remat
+    def advance(rotation: Quat, _: None) -> tuple[Quat, None]:
+        start = rotation.inverse().rotate(precession)
+        relative = relative_spin(start)
+        now, slopes = (start, relative), []
+        for _stage in range(3):
+            slope = now[0].cross(now[1]) * each
+            slopes.append(relative_spin(slope))
+            now = start + slope * 0.5, relative + slopes[-1] * 0.5
+        return _renormalized(rotation * _exp(_magnus(relative, slopes, each) * each)), None
+
+    identity = Quat(jnp.ones_like(each), Vec3.of(*[jnp.zeros_like(each)] * 3))
+    rotation, _ = jax.lax.scan(advance, identity, length=SUBDIVISIONS)
+    change = rotation.inverse().displace(precession)
+    return _renormalized(_exp(precession * duration) * rotation), change + relative_spin(change)
+
+
+def _middle_moment(inertia: Mat3) -> Array:
+    """An estimate of the middle principal moment, which unlike an eigenvalue is smooth.
+
+    It is exact if two moments are equal. The deviator D then has the eigenvalues (d, d, -2 d), so
+    d = -3 det(D) / |D|^2.
+    """
+    trace = _inner(inertia.array, EYE)
+    deviator = (inertia * (3 / trace)).array - EYE
+    x, y, z = Mat3(deviator)
+    square = _inner(deviator, deviator) + 1e-10  # a sphere's is zero
+    return trace * safe_math.at_least(1 / 3 - x.dot(y.cross(z)) / square, 1e-6)
+
+
+def _phase_squared(bodies: Bodies, spin: Vec3, duration: ArrayLike) -> Array:
+    """An upper estimate of the squared angle by which a body's nutation advances, in rad^2.
+
+    The rate of nutation is at most the spin, and less in a nearly isotropic body. It is greater
+    only if the moments of inertia break the triangle inequality, as those of some robot files do.
+    """
+    inertia = bodies.inertia.array
+    trace, inverse_trace = _inner(inertia, EYE), _inner(bodies.inverse_inertia.array, EYE)
+    anisotropy = safe_math.clamp(trace * inverse_trace - 9, MIN_ANISOTROPY, 1.0)
+    scaled = (bodies.inertia * inverse_trace).array
+    violation = _inner(scaled, scaled) / 2 - (trace * inverse_trace / 2) ** 2
+    return spin.dot(spin) * duration**2 * safe_math.at_least(violation, anisotropy)
+
+
+def _shortened(bodies: Bodies, spin: Vec3, duration: ArrayLike, phase: float) -> Array:
+    """The duration, or the part of it in which the nutation advances by `phase`."""
+    excess = _phase_squared(bodies, spin, duration / phase)
+    return jax.lax.rsqrt(safe_math.at_least(excess, 1.0)) * duration
+
+
+def _inner(a: ArrayLike, b: ArrayLike) -> Array:
+    """The Frobenius inner product of two matrices."""
+    return product(a, b, summed=(-3, -2))
+
+
+def _exp(rotation: Vec3) -> Quat:
+    """The exponential map by its (4, 4) Pade approximant, which needs no sine and no guard at zero.
+
+    The angle's error is below angle^9 / 2e7. The result is a unit quaternion at any angle.
+    """
+    square = rotation.dot(rotation)
+    bounded = jnp.where(square < 1e4, square, 1e4)  # so that its fourth power cannot overflow
+    w, scale = 1 + bounded * (bounded * (1 / 1680) - 3 / 28), 0.5 - bounded * (1 / 84)
+    norm = jax.lax.rsqrt(w**2 + scale**2 * square)
+    return Quat(w * norm, rotation * (scale * norm))
+
+
+def _renormalized(rotation: Quat) -> Quat:
+    """Remove the rounding error from the length of a unit quaternion, by one Newton step.
+
+    Dividing by a square root would leave it too long on average, which adds energy at a high spin.
+    """
+    correction = (1 - rotation.w**2 - rotation.v.dot(rotation.v)) / 2
+    return Quat(rotation.w + rotation.w * correction, rotation.v + rotation.v * correction)
 
 
 def displace(bodies: Bodies, motion: Motion, shift: Vec3, rotation: Quat) -> Motion:
@@ -180,15 +311,20 @@ def displace(bodies: Bodies, motion: Motion, shift: Vec3, rotation: Quat) -> Mot
         shift -= motion.axes.apply(rotation.displace(bodies.center_of_mass))
     position = motion.position + shift
     compensation = shift - (position - motion.position)
-    orientation = (motion.orientation * rotation).unit()
+    orientation = _renormalized(motion.orientation * rotation)
     return Motion(position, compensation, orientation, orientation.matrix(), motion.velocity)
 
 
-def drift_rotation(bodies: Bodies, motion: Motion, duration: float) -> Quat:
-    """The rotation that `drift` would make, in the world's axes, to second order."""
-    spin = motion.velocity.angular
-    change = motion.axes.apply(gyroscopic_acceleration(bodies, motion.axes.apply_transposed(spin)))
-    return Quat.exp_small(spin * duration + change * (duration**2 / 2))
+@jax.jit
+def drift_rotation(bodies: Bodies, motion: Motion, duration: ArrayLike) -> Quat:
+    """The rotation that `drift` would make, in the world's axes.
+
+    It always takes one Runge-Kutta step, so it is only approximate for a body that `drift` finds
+    too fast for that. It then takes the mean spin over at most 1 rad of nutation.
+    """
+    spin = motion.axes.apply_transposed(motion.velocity.angular)
+    mean, _ = _runge_kutta(bodies, spin, _shortened(bodies, spin, duration, 1.0))
+    return _exp(motion.axes.apply(mean) * duration)
 
 
 def gyroscopic_acceleration(bodies: Bodies, spin: Vec3) -> Vec3:

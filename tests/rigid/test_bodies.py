@@ -2,13 +2,24 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
 from support.reference import G, box_inertia, jacobian, quaternion, relative_error, rotation, tumble
 from support.scenes import WEIGHTLESS, final
 
 import diffphys as dp
+from diffphys.rigid.bodies import drift, drift_rotation
+from diffphys.rigid.model import derive
+from diffphys.rigid.state import unpack_motion
+from diffphys.scene.batch_layout import worlds_last
 
 SIZE = np.array([0.1, 0.2, 0.4])
 TENSOR = np.array([[0.03, 0.004, -0.002], [0.004, 0.02, 0.003], [-0.002, 0.003, 0.015]])
+
+MOMENTS = [(1, 1, 2), (1, 1, 0.3), (1, 1, 1e-4), (1, 2, 3), (20, 17, 5), (1, 1.01, 0.01), (1, 1, 1)]
+"""A disc, a prolate top, a thin rod, a plate, a brick, a thin strip and a ball."""
+TILTS = np.radians([2, 30, 80])
+TOP_MOMENTS = np.repeat(MOMENTS, len(TILTS), axis=0)
+TOP_AXES = np.tile(np.c_[np.outer(np.sin(TILTS), (0.8, 0.6)), np.cos(TILTS)], (len(MOMENTS), 1))
 
 
 def brick(gravity=WEIGHTLESS, **fields):
@@ -33,8 +44,74 @@ def test_box_flips_about_its_middle_axis_and_keeps_energy_and_momentum():
     momentum = spin @ box_inertia(SIZE, 2.0)
     assert np.count_nonzero(np.diff(np.sign(spin[:, 1]))) == 4
     assert_allclose((spin * momentum).sum(1), spin[0] @ momentum[0], rtol=1e-3)
-    drift = np.linalg.norm(turns.apply(momentum) - momentum[0], axis=1)
-    assert drift.max() < 1e-3 * np.linalg.norm(momentum[0])
+    error = np.linalg.norm(turns.apply(momentum) - momentum[0], axis=1)
+    assert error.max() < 1e-3 * np.linalg.norm(momentum[0])
+
+
+def tops(spin):
+    """A batch of all tops, each with a small, a medium and a large nutation."""
+    values = {"brick.inertia": TOP_MOMENTS, "brick.angular_velocity": spin * TOP_AXES}
+    return dp.batch(*brick(inertia=(1, 1, 1)), values)
+
+
+def tops_after_a_second(spin):
+    end = dp.rollout(*tops(spin), 240, record=[]).final
+    return end["brick.orientation"], end["brick.angular_velocity"]
+
+
+def exact_orientations(spin, duration):
+    def rates(_, y):
+        w, v, own = np.split(y.reshape(-1, 7), [1, 4], axis=1)
+        change = np.cross(TOP_MOMENTS * own, own) / TOP_MOMENTS
+        return np.c_[-(v * own).sum(1) / 2, (w * own + np.cross(v, own)) / 2, change].ravel()
+
+    start = np.c_[np.tile([1, 0, 0, 0], (len(TOP_AXES), 1)), spin * TOP_AXES].ravel()
+    path = solve_ivp(rates, (0, duration), start, "DOP853", rtol=1e-9, atol=1e-9)
+    return rotation(path.y[:, -1].reshape(-1, 7)[:, :4])
+
+
+@pytest.mark.parametrize("spin", [200.0, 500.0])
+def test_fast_tops_keep_their_axes_to_a_fifth_of_a_degree_for_a_second(spin):
+    found = rotation(tops_after_a_second(spin)[0]).apply((0, 0, 1))
+    error = np.linalg.norm(found - exact_orientations(spin, 1.0).apply((0, 0, 1)), axis=1)
+    assert np.degrees(error.max()) < 0.2
+
+
+@pytest.mark.parametrize("spin", [5.0, 200.0, 1e3, 5e4, 1e9])
+def test_tops_keep_energy_and_momentum_at_any_spin(spin):
+    orientation, angular_velocity = tops_after_a_second(spin)
+    turns, start = rotation(orientation), spin * TOP_AXES
+    own = turns.inv().apply(np.array(angular_velocity, float))
+    assert_allclose((TOP_MOMENTS * own**2).sum(1), (TOP_MOMENTS * start**2).sum(1), rtol=3e-4)
+    error = np.linalg.norm(turns.apply(TOP_MOMENTS * own) - TOP_MOMENTS * start, axis=1)
+    assert (error < 2e-3 * np.linalg.norm(TOP_MOMENTS * start, axis=1)).all()
+
+
+def test_gradient_of_a_top_is_right_when_subdivided_and_finite_at_any_spin():
+    def axes(spin):
+        state, params = tops(spin)
+        return dp.rollout(state, params, 24, record=[]).final["brick.orientation"]
+
+    gradient = jax.jit(jax.grad(lambda spin: (axes(spin)[:, 0] ** 2).sum()))
+    exact = jacobian(
+        lambda x: (exact_orientations(x[0], 0.1).as_quat()[:, 3] ** 2).sum(), [500], 0.01
+    )
+    assert gradient(500.0) == pytest.approx(exact[0], rel=2e-3)
+    assert np.isfinite([gradient(spin) for spin in (0.0, 1e3, 5e4, 1e9)]).all()
+
+
+def test_drift_rotation_predicts_the_drift_for_each_duration_and_stays_a_rotation():
+    @jax.jit
+    def both(state, params):
+        bodies = derive(worlds_last(params), len(TOP_AXES)).bodies
+        motion = unpack_motion(worlds_last(state), bodies)
+        duration = np.linspace(1e-4, 1e-3, len(TOP_AXES), dtype=np.float32)[None]
+        each = drift(bodies, motion, duration).orientation, drift_rotation(bodies, motion, duration)
+        return [own.array[0].T for own in each]
+
+    assert_allclose(*both(*tops(200.0)), atol=1e-6)
+    assert_allclose(*both(*tops(1000.0)), atol=2e-3)
+    assert_allclose(np.linalg.norm(both(*tops(1e9))[1], axis=1), 1, rtol=1e-6)
 
 
 def test_full_tensor_and_offset_centre_follow_an_ode_solver_with_their_gradients():
