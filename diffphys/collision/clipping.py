@@ -23,6 +23,9 @@ from diffphys.math.vectors import Vec3, select, stack
 EDGE_ALIGNMENT = 0.02
 """Two edges lie along each other within this angle, in rad, and this fraction of the shapes'
 size."""
+LEVEL_CAP = 0.005
+"""Beyond this tilt in rad, the polygon of a cylinder's cap has a corner at the lowest point. Corners
+that are fixed in the cylinder would strike the ground as it rolls on its rim."""
 
 
 class Face(NamedTuple):
@@ -58,7 +61,12 @@ def supporting_face(shape: Collider, hull: SupportMap, direction: Vec3) -> Face:
     side = safe_math.sign(local.z)
     angles = np.linspace(0, 2 * np.pi, len(vertices), endpoint=False)
     x, y = (part(angles)[:, None, None] for part in (np.cos, np.sin))
-    ring = (shape.axes.x * x + shape.axes.y * (y * side)) * core.disc
+    square = local.x**2 + local.y**2
+    tilted = square > LEVEL_CAP**2
+    scale = jax.lax.rsqrt(jnp.where(tilted, square, 1.0))
+    cosine, sine = jnp.where(tilted, local.x * scale, 1.0), jnp.where(tilted, local.y * scale, 0.0)
+    x, y = x * cosine - y * (side * sine), x * sine + y * (side * cosine)
+    ring = (shape.axes.x * x + shape.axes.y * y) * core.disc
     cap = pick_candidate(hull.vertices, hull.support_vertex(direction)) + ring, shape.axes.z * side
     return Face(*select((core.disc > 0) & (local.z**2 > 0.5), cap, (corners, normal)), hull)
 

@@ -354,3 +354,9 @@ def angular_momentum(bodies: Bodies, motion: Motion) -> Vec3:
 def kinetic_energy(bodies: Bodies, motion: Motion) -> Array:
     linear, angular = motion.velocity
     return (bodies.mass * linear.dot(linear) + angular.dot(angular_momentum(bodies, motion))) / 2
+
+
+def work(bodies: Bodies, motion: Motion, change: SpatialVector, velocity: SpatialVector) -> Array:
+    """For each body, the work at this velocity of the impulse that causes this change, in J."""
+    spin = angular_momentum(bodies, motion._replace(velocity=change))
+    return bodies.mass * change.linear.dot(velocity.linear) + spin.dot(velocity.angular)

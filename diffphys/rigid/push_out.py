@@ -47,7 +47,10 @@ def push_out(
         reach = jnp.where(bodies.thickness > 0, MAX_SHIFT * bodies.thickness, jnp.inf)
         excess = jnp.maximum(shift.length() / reach, rotation.length() / MAX_ROTATION)
         scale = 1 / safe_math.at_least(excess.max(0, keepdims=True), 1.0)
-        rotation = Quat.exp_small(motion.axes.apply_transposed(rotation * scale))
-        return select(needed[None], displace(bodies, motion, shift * scale, rotation), motion)
+        turn = Quat.exp_small(motion.axes.apply_transposed(rotation * scale))
+        spin = Quat.exp_small(rotation * scale).rotate(motion.velocity.angular)  # keeps the energy
+        moved = displace(bodies, motion, shift * scale, turn)
+        moved = moved._replace(velocity=motion.velocity._replace(angular=spin))
+        return select(needed[None], moved, motion)
 
     return jax.lax.cond(any_world(needed), displaced, lambda: motion)

@@ -27,11 +27,12 @@ from diffphys.rigid.bodies import (
     Bodies,
     Motion,
     SpatialVector,
-    angular_momentum,
     coast,
     fastest_speed,
     gather_sides,
     kick,
+    kinetic_energy,
+    work,
 )
 from diffphys.rigid.impact_law import solve_impact
 from diffphys.rigid.impact_participant import Approach, Coasting, Gaps, ImpactParticipant
@@ -100,9 +101,12 @@ class ImpactSolver:
             at_impact = self._find_time_of_impact(start, lambda t: external.plus(mean_support(t)))
             has_impact = at_impact.time < self.h
             duration = jnp.where(has_impact, at_impact.time, 0.0)
-            change = mean_support(duration).times(duration)
-            mean = motion.velocity.plus(external, duration / 2).plus(change, 0.5)
-            coasting = Coasting(duration, work(self.bodies, motion, change, mean))
+            mean = motion.velocity.plus(at_impact.motion.velocity).times(0.5)
+            gain = kinetic_energy(self.bodies, at_impact.motion) - kinetic_energy(
+                self.bodies, motion
+            )
+            gain -= work(self.bodies, motion, external.times(duration), mean)
+            coasting = Coasting(duration, gain)
             change, outcomes, residual = self._solve_impulses(at_impact, coasting)
             after = select(has_impact, kick(at_impact.motion, change), motion)
             residual = zero[0] if residual is None else jnp.where(has_impact.any(0), residual, 0.0)
@@ -229,9 +233,3 @@ class ImpactSolver:
         }
         bounces = any(system.bounces for system in systems.values())
         return solve_impact(self.bodies, self.dynamic, motion, impacts, bounces)
-
-
-def work(bodies: Bodies, motion: Motion, change: SpatialVector, velocity: SpatialVector) -> Array:
-    """For each body, the work at this velocity of the impulse that causes this change, in J."""
-    spin = angular_momentum(bodies, motion._replace(velocity=change))
-    return bodies.mass * change.linear.dot(velocity.linear) + spin.dot(velocity.angular)

@@ -64,8 +64,11 @@ def derive_contact(structure: ContactStructure, model: Model) -> ContactModel | 
         held = gather(scatter_add(bodies.mass * bodies.dynamic, groups, len(groups)), groups)
     names = [*structure.shapes.materials, *(name for name, *_ in structure.shapes.overrides)]
     bouncy = any(f"{name}.restitution" in params for name in names)
+    rims = not topology.links and any(
+        spec.kind == "cylinder" for _, spec in structure.shapes.pieces
+    )
     threshold = topology.restitution_threshold
-    return ImpulseContact(*shared, threshold, bouncy, bool(topology.links), held)
+    return ImpulseContact(*shared, threshold, bouncy, rims, bool(topology.links), held)
 
 
 def group_stages(

@@ -31,6 +31,7 @@ from diffphys.systems.contact.methods import IMPACT_PENALTY, PENALTY, ContactMet
 from diffphys.systems.contact.model import IterativeContact, safe_overlap, slot_time_fraction
 from diffphys.systems.contact.passes import ContactPositionPass, ContactVelocityPass
 from diffphys.systems.contact.points import closing_speed, find_points, match_contacts
+from diffphys.systems.contact.rolling import rolling_slip
 from diffphys.systems.contact.rows import ContactPoseData, prepare_constraints
 from diffphys.systems.contact.solver import ContactProblem
 
@@ -59,6 +60,8 @@ class ImpulseContact(
 
     bouncy: bool
     """Whether any part was given a restitution."""
+    has_rims: bool
+    """Whether a cylinder without joints can roll on its rim."""
     jointed: bool
     """Whether the scene has joints, which report the support of all constraints together."""
     held: Array | None
@@ -80,9 +83,14 @@ class ImpulseContact(
         active = (data.memory.loaded | (gap < self.threshold * self.h)) & (time_fraction > 0)
         if self._pushes_out(data):
             gap = safe_math.at_least(gap, -self._shallow)
+        if self.held is not None:  # a hard push against a jam would be too large to take back
+            gap = safe_math.at_least(gap, -self._shallow - gap)
         slop = 0.0 if self.held is None else SLOP * self.threshold * self.h
         allowed = jnp.where(gap > slop, gap - (1 - BAUMGARTE) * slop, BAUMGARTE * gap) / self.h
-        problem = ContactProblem(solver.along_normal(allowed, data.memory.total_impulse), active)
+        speed = solver.along_normal(allowed, data.memory.total_impulse)
+        if self.has_rims:
+            speed -= rolling_slip(data, self.bodies, motion, self.h)
+        problem = ContactProblem(speed, active)
         return ContactPositionPass(self._method(SOFTNESS), data, problem, motion, time_fraction)
 
     def velocity_pass(
@@ -93,7 +101,7 @@ class ImpulseContact(
         return ContactVelocityPass(self._method(), data, problem, motion, time_fraction)
 
     def overlaps(self, data: ContactPoseData) -> Array | None:
-        deep = data.contacts.points.gap < -self._shallow
+        deep = data.contacts.points.gap < -self._shallow / 2
         return (
             deep.reshape(-1, self.bodies.mass.shape[-1]).any(0) if self._pushes_out(data) else None
         )

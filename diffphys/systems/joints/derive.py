@@ -41,7 +41,9 @@ LOWER = ("lower", "linear_lower", "angular_lower")
 UPPER = ("upper", "linear_upper", "angular_upper")
 
 
-def derive_joints(structure: JointStructure, params: Params, bodies: Bodies) -> JointModel:
+def derive_joints(
+    structure: JointStructure, params: Params, bodies: Bodies, has_constraints: bool
+) -> JointModel:
     topology = params._static
     values = _JointValues(params, structure, jnp.zeros_like(bodies.mass[:1]))
     ropes = any(joint.rope for joint in structure.joints)
@@ -68,6 +70,7 @@ def derive_joints(structure: JointStructure, params: Params, bodies: Bodies) -> 
         break_load=_break_loads(values) if structure.breakable.any() else None,
         limited=limited,
         bounded=limited or values.given("friction", "max_effort", *BREAK_FIELDS),
+        closed=not (topology.moves("kinematic").any() or structure.gears or has_constraints),
         alone=not topology.shapes.pairs,
         threshold=topology.restitution_threshold,
         h=topology.h,

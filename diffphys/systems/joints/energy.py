@@ -17,13 +17,13 @@ from jax import Array
 from diffphys.backend.operations import any_world
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather, scatter_add
-from diffphys.math.vectors import Tree
+from diffphys.math.vectors import Tree, Vec3
 from diffphys.rigid.bodies import Motion, SpatialVector, at_bodies, kinetic_energy, lever_arm
 from diffphys.systems.joints.model import JointModel, JointPoseData
 
 FLOOR, LOSS = 1e-4, 2e-3
 """The error that is left alone, in J/kg. A loss may be larger by a fraction of the kinetic energy."""
-SMALLEST_FACTOR, LARGEST_FACTOR = 1e-4, 1.2
+SMALLEST_FACTOR, LARGEST_FACTOR = 1e-8, 1.2
 """The bounds on the factor by which one substep may change the kinetic energy."""
 
 
@@ -56,28 +56,40 @@ def project_energy(
     joints: JointModel, mechanisms: Mechanisms, motion: Motion, data: JointPoseData
 ) -> tuple[Motion, JointPoseData]:
     """Scale each mechanism's velocities, relative to its base or to its centre of mass."""
-    bodies, error = joints.bodies, data.memory.energy_error
+    bodies, work = joints.bodies, data.memory.contact_work
+    # Contact may pass energy from body to body, but must not add any to all of them together.
+    error = data.memory.energy_error + safe_math.at_least(jnp.minimum(work[:-1], work[-1]), 0.0)
     count, mass = len(bodies.mass), mechanisms.sum_bodies(bodies.mass)
 
     def projected() -> tuple[SpatialVector, Array]:
-        relative = motion.velocity.plus(_frame(joints, mechanisms, motion, mass), -1.0)
+        momentum = mechanisms.sum_bodies(motion.velocity.linear * bodies.mass)
+        travel = momentum * (mechanisms.floats[:, None] / mass)
+        relative = motion.velocity.plus(_frame(joints, mechanisms, motion, travel), -1.0)
         energy = mechanisms.sum_bodies(kinetic_energy(bodies, motion._replace(velocity=relative)))
         if (armature := joints.properties.armature) is not None:
             rotors = armature * joints.axis_rates(data.kinematics, motion) ** 2 / 2
             energy += scatter_add(rotors, mechanisms.of_joints[joints.forest.axes // 6], len(mass))
         kept = safe_math.clamp(error, -LOSS * energy - FLOOR * mass, FLOOR * mass)
-        factor = 1 - safe_math.divide(error - kept, energy, energy > FLOOR * mass, 0.0)
-        scale = jnp.sqrt(safe_math.clamp(factor, SMALLEST_FACTOR, LARGEST_FACTOR))
-        return motion.velocity.plus(relative, mechanisms.at_bodies(scale - 1, count)), kept
+        scale = _scale(error - kept, energy, mass)
+        linear, angular = motion.velocity.plus(relative, mechanisms.at_bodies(scale - 1, count))
+        rest = safe_math.at_least(error - kept - energy, 0.0)
+        slowed = travel * (_scale(rest, momentum.dot(travel) / 2, mass) - 1)
+        return SpatialVector(linear + mechanisms.at_bodies(slowed, count), angular), kept
 
     needed = any_world(jnp.abs(error) > FLOOR * mass)
     velocity, error = jax.lax.cond(needed, projected, lambda: (motion.velocity, error))
-    memory = data.memory._replace(energy_error=error)
+    memory = data.memory._replace(energy_error=error, contact_work=jnp.zeros_like(work))
     return motion._replace(velocity=velocity), data._replace(memory=memory)
 
 
+def _scale(excess: Array, energy: Array, mass: Array) -> Array:
+    """The factor on the velocities that takes an excess out of this kinetic energy."""
+    factor = 1 - safe_math.divide(excess, energy, energy > FLOOR * mass, 0.0)
+    return jnp.sqrt(safe_math.clamp(factor, SMALLEST_FACTOR, LARGEST_FACTOR))
+
+
 def _frame(
-    joints: JointModel, mechanisms: Mechanisms, motion: Motion, mass: Array
+    joints: JointModel, mechanisms: Mechanisms, motion: Motion, travel: Vec3
 ) -> SpatialVector:
     """For each body, the twist that it would have at rest in its mechanism."""
     bodies, count = joints.bodies, len(joints.bodies.mass)
@@ -85,6 +97,6 @@ def _frame(
     base[mechanisms.bodies] = mechanisms.base[mechanisms.of_bodies]
     centre = -lever_arm(-motion.position, motion.offset(bodies))
     twist, origin = at_bodies((motion.velocity, centre), base)
-    momentum = mechanisms.sum_bodies(motion.velocity.linear * bodies.mass)
-    travel = mechanisms.at_bodies(momentum * (mechanisms.floats[:, None] / mass), count)
-    return SpatialVector(twist.at(centre - origin) + travel, twist.angular)
+    return SpatialVector(
+        twist.at(centre - origin) + mechanisms.at_bodies(travel, count), twist.angular
+    )

@@ -63,6 +63,8 @@ class JointWarmStart(NamedTuple):
     """The efforts that the user's control had in the last substep, `(axes, worlds)`."""
     energy_error: Array
     """The work that locked axes have done on each mechanism, in J. See `energy.py`."""
+    contact_work: Array
+    """The work of contacts and limits in this substep, on each mechanism and on all bodies."""
 
 
 class JointPoseData(NamedTuple):
@@ -99,6 +101,8 @@ class JointModel:
     """Whether any axis can have a limit, and not only a lock."""
     bounded: bool
     """Whether any row has a bound on its impulse, so that the solver needs an active set."""
+    closed: bool
+    """Whether only loads and the rows of axes can supply energy to the bodies."""
     alone: bool
     """Whether no shapes can touch."""
     threshold: float

@@ -8,7 +8,7 @@ from jax import Array
 
 from diffphys.backend.operations import total
 from diffphys.math.indexing import gather
-from diffphys.rigid.bodies import Motion, SpatialVector, kick
+from diffphys.rigid.bodies import Motion, SpatialVector, kick, work
 from diffphys.rigid.solver.constraints import TreeSolution
 from diffphys.systems.joints import limits_motors
 from diffphys.systems.joints.constraints import (
@@ -67,13 +67,30 @@ class JointPass:
         limit_impulse = impulses[0] if joints.properties.limits else jnp.zeros_like(found.rate)
         return JointSolution(JointImpulses(change, reaction, total(impulses, 0)), limit_impulse)
 
-    def _with_work(self, solution: JointSolution, found: TreeSolution, rates: Array) -> Array:
-        """The energy error after a pass. `rates` is the sum of those before and after it."""
-        joints, data = self.joints, self.data
-        work = joints.lock_work(data, solution.impulses.reaction, rates)
+    def _with_work(
+        self, solution: JointSolution, found: TreeSolution, rates: Array
+    ) -> JointWarmStart:
+        """The memory with the work of this pass. `rates` is the sum of those before and after it."""
+        joints, data, mechanisms, motion = self.joints, self.data, self.mechanisms, self.motion
+        change, reaction, driving = solution.impulses
+        of_locks = joints.lock_work(data, reaction, rates)
         if data.damper is not None and found.impulses is not None:
-            work += total(on_joints(joints.forest, found.impulses[-1]) * rates, 1)
-        return data.memory.energy_error + self.mechanisms.sum_joints(work) / 2
+            of_locks += total(on_joints(joints.forest, found.impulses[-1]) * rates, 1)
+            driving -= found.impulses[-1]
+        of_locks = mechanisms.sum_joints(of_locks) / 2
+        memory = data.memory._replace(energy_error=data.memory.energy_error + of_locks)
+        if not joints.closed or (joints.alone and not joints.limited):
+            return memory
+        if limits := joints.properties.limits:
+            compliance = jnp.where(
+                limits.lower == limits.upper, limits.lock_compliance, limits.limit_compliance
+            )
+            driving -= jnp.where(compliance > 0, 0.0, solution.limit_impulse)
+        rate = joints.axis_rates(data.kinematics, kick(motion, change, 0.5))
+        known = of_locks + mechanisms.sum_joints(total(on_joints(joints.forest, driving * rate), 1))
+        gain = work(joints.bodies, motion, change, motion.velocity.plus(change, 0.5))
+        rest = [mechanisms.sum_bodies(gain) - known, (total(gain, 0) - total(known, 0))[None]]
+        return memory._replace(contact_work=memory.contact_work + jnp.concatenate(rest))
 
     def _scaled_previous(self, scale: Array) -> JointImpulses:
         """The last substep's impulses, scaled by a number for each body."""
@@ -95,12 +112,9 @@ class JointPositionPass(JointPass):
         rate = rates(joints.frames, kinematics, self.motion.velocity.plus(change))
         # An armature's momentum and a damper's force both depend on the mean rate of the drift.
         mean = kinematics.to_joint_axes(on_joints(joints.forest, found.rate))
-        return memory._replace(
-            coordinates=memory.coordinates._replace(rate=mean),
-            position_pass=solution,
-            energy_error=self._with_work(
-                solution, found, rate + kinematics.to_solver_axes(memory.coordinates.rate)
-            ),
+        rate += kinematics.to_solver_axes(memory.coordinates.rate)
+        return self._with_work(solution, found, rate)._replace(
+            coordinates=memory.coordinates._replace(rate=mean), position_pass=solution
         )
 
 
@@ -118,11 +132,10 @@ class JointVelocityPass(JointPass):
             lambda *each: sum(each), first.impulses, second.impulses, before_impact
         )
         half = jax.tree.map(lambda own, rest: own + rest / 2, first.impulses, before_impact)
-        return memory._replace(
+        return self._with_work(second, found, self.data.arrival_rate + rate)._replace(
             coordinates=self.joints.break_overloaded(memory.coordinates, total.reaction),
             position_pass=first._replace(impulses=half),
             total=total,
-            energy_error=self._with_work(second, found, self.data.arrival_rate + rate),
         )
 
 

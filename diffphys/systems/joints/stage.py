@@ -133,7 +133,7 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
         if efforts(self.structure, self.control) is not None:
             late = (self._own_efforts(data) - memory.effort) * safe_math.at_least(duration, 0.0)
         at_impact = joints.at_pose(motion, memory)._replace(effort=data.effort)
-        if not self.model.topology.moves("kinematic").any():  # those can do work through contact
+        if joints.closed:
             work = self._coasting_work(motion, data, at_impact, coasting)
             error = memory.energy_error + safe_math.at_least(work, 0.0)
             at_impact = at_impact._replace(memory=at_impact.memory._replace(energy_error=error))
@@ -146,7 +146,7 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
             motors = motors._replace(target_rate=0 * motors.target_rate)
             joints = replace(joints, properties=joints.properties._replace(motors=motors))
         if joints.limited:
-            active = self.gaps(at_rest, data, moved=False).gap < MAX_ROTATION / 5
+            active = self.gaps(at_rest, data, moved=False).gap < 2 * MAX_ROTATION
         impact = JointImpact(joints, at_rest, data, active)
         return impact.constraints(impact.start(), jnp.array(False))
 

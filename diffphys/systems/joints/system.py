@@ -104,7 +104,9 @@ class JointSystem(System[JointModel]):
         return bool(self.constraints)
 
     def derive(self, model: Model) -> JointModel:
-        return derive_joints(self.structure, model.wide_params, model.bodies)
+        return derive_joints(
+            self.structure, model.wide_params, model.bodies, bool(self.constraints)
+        )
 
     def begin_step(self, model: Model, state: State, control: Control) -> tuple[State, Control]:
         return state, apply_actuators(self.actuators, model.params, control)

@@ -1,0 +1,43 @@
+"""The velocity that a point which rolls must have in the drift.
+
+When a disc rolls on its rim, the point of contact runs around it. The material point that touches
+at the start of a drift is then not at rest in it. Holding it still would lose energy in every
+substep. The substep is symmetric in time, and keeps the energy, if the point leaves each pose with
+minus the velocity with which it arrived (Ferraro, Iglesias and Martín de Diego 2008).
+"""
+
+import os
+from functools import reduce
+
+import jax.numpy as jnp
+
+from diffphys.math import safe_math
+from diffphys.rigid.bodies import Bodies, Motion, gather_sides
+from diffphys.systems.contact import solver
+from diffphys.systems.contact.contact_cache import ContactRows
+from diffphys.systems.contact.rows import ContactPoseData
+
+FASTEST_PRECESSION = 50.0
+"""The point of contact is taken to run around a body at most this many times faster than the body
+turns. That bounds the velocity, so that it is zero at rest."""
+
+
+def rolling_slip(data: ContactPoseData, bodies: Bodies, motion: Motion, h: float) -> ContactRows:
+    """The velocities that repeating the last velocity pass would give, at the points that stick."""
+    slots, contacts, memory = data
+    total = memory.total_impulse
+    change = solver.velocity_change(slots, contacts, total - memory.position_impulse)
+    speed = contacts.speeds(slots, motion.velocity.plus(contacts.weights.velocity(change)))
+    each = zip(
+        gather_sides(slots.sides, motion.velocity.angular), contacts.points.arms, strict=True
+    )
+    largest = reduce(jnp.add, (spin.dot(spin) * arm.length() for spin, arm in each))
+    largest *= FASTEST_PRECESSION * h / 2
+    load, *friction = total.linear
+    sticks = friction[0] ** 2 + friction[1] ** 2 < 0.99 * (slots.material.friction * load) ** 2
+    size = speed.linear.length()
+    scale = safe_math.divide(largest, size, size > largest, 1.0) * (sticks & memory.loaded)
+    weights = jnp.array([float(os.environ.get("NW", 0)), 1, 1, 0, 0, 0], size.dtype)[
+        : speed.array.shape[-2], None
+    ]
+    return speed.times(ContactRows(weights)) * scale
