@@ -6,9 +6,11 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import jax
+from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from diffphys.backend.compiler.translate import obstacles
+from diffphys.backend.failure import Failure
 from diffphys.backend.jaxprs import evaluate, plain_type
 from diffphys.backend.primitive import run, with_kernels
 from diffphys.backend.program import Program
@@ -19,6 +21,7 @@ MAX_FUSED_SIZE = 2**19
 """The most numbers in one world's inputs and outputs of a fused kernel. Its compile time grows with
 that count."""
 Function = TypeVar("Function", bound=Callable[..., Any])
+FailureTest = Callable[[Any], Array]
 
 
 def is_native(backend: str) -> bool:
@@ -26,16 +29,19 @@ def is_native(backend: str) -> bool:
     return backend != "xla" and jax.default_backend() == "cpu" and os.name == "posix"
 
 
-def compiled(function: Function, backend: str) -> Function:
+def compiled(function: Function, backend: str, failed: FailureTest | None = None) -> Function:
     """Wrap a function of pytrees of arrays as a kernel. On a CPU, `vmap` fills its SIMD lanes.
 
     Reverse mode stores only a kernel's arguments, and runs it again. Within `jax.shard_map`, the
     function must close over nothing that varies between devices.
+
+    `failed(result)` flags the worlds whose result has no derivative, and which may have met NaN.
+    They contribute zero in reverse mode. Arguments and results must then have their worlds last.
     """
-    use_xla_directly = jax.default_backend() != "cpu" and not in_mesh()
+    use_xla_directly = jax.default_backend() != "cpu" and not in_mesh() and not failed
     if use_xla_directly or jax.config.values["jax_disable_jit"]:
         return function
-    return cast(Function, partial(_call, function, is_native(backend)))
+    return cast(Function, partial(_call, function, is_native(backend), failed))
 
 
 def fused(function: Function) -> Function:
@@ -48,12 +54,18 @@ def fused(function: Function) -> Function:
     return cast(Function, partial(_fuse, function))
 
 
-def _call(function: Callable[..., Any], native: bool, *arguments: Any) -> Any:
+def _call(
+    function: Callable[..., Any], native: bool, failed: FailureTest | None, *arguments: Any
+) -> Any:
     if not native and any(map(is_split, jax.tree.leaves(arguments))):
         return function(*arguments)
     jaxpr, operands, structure = _trace(function, *arguments)
     if not jaxpr.effects:
-        return structure.unflatten(run(Program(jaxpr), operands, None, native))
+        failure = None
+        if failed:
+            own = [leaf.shape[-1] > 1 for leaf in jax.tree.leaves(arguments)]
+            failure = Failure(failed, structure, (*[False] * (len(operands) - len(own)), *own))
+        return structure.unflatten(run(Program(jaxpr, failure=failure), operands, None, native))
     if native and not in_mesh():
         return structure.unflatten(evaluate(with_kernels(jaxpr), *operands))
     return function(*arguments)

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from diffphys.backend.failure import Failure
 from diffphys.backend.jaxprs import Fingerprint, evaluate, plain_type
 from diffphys.backend.sharding import without_mesh
 
@@ -32,7 +33,11 @@ def tangent_types(avals: Sequence[Any], flags: Flags) -> list[Any]:
 
 
 class Program:
-    def __init__(self, jaxpr: Any, opaque: bool = True) -> None:
+    failure: Failure | None = None
+    """If it is set, the worlds that it flags contribute zero in reverse mode."""
+
+    def __init__(self, jaxpr: Any, opaque: bool = True, failure: Failure | None = None) -> None:
+        self.failure = failure
         self.jaxpr, self.opaque = jaxpr, opaque
         """Whether its derivatives are programs too, or JAX differentiates its equations."""
         self._describe(jaxpr.in_avals, jaxpr.out_avals)
@@ -56,7 +61,7 @@ class Program:
     @property
     def key(self) -> str:
         """The cache key. Programs with equal keys compute the same function."""
-        return f"{self._fingerprint.digest} {self.x64}"
+        return f"{self._fingerprint.digest} {self.x64} {self.failure and self.failure.key}"
 
     @property
     def key_covers_derivatives(self) -> bool:
@@ -127,6 +132,11 @@ class Pruned(Derived):
         (before,) = self.recipe
         return self.parent.pruned(tuple(fill_flagged(used, before, before)))
 
+    def derived(self, kind: type[Derived], *recipe: Flags) -> Program:
+        """A derivative is taken of the parent, whose `failure` needs all outputs."""
+        (before,), (varies, wanted) = self.recipe, recipe
+        return self.parent.derived(kind, varies, tuple(fill_flagged(wanted, before, before)))
+
 
 class Tangent(Derived):
     """The JVP (forward mode): from the tangents of the varying inputs to the wanted outputs'."""
@@ -154,8 +164,19 @@ class Cotangent(Derived):
         return inputs, tangent_types(parent.inputs, varies)
 
     def _compute(self, operands: Sequence[Any], extra: Sequence[Any]) -> Sequence[Any]:
-        function = self.parent.restricted(operands, *self.recipe)
-        return jax.vjp(function, *compress(operands, self.recipe[0]))[1](list(extra))
+        (varies, given), parent = self.recipe, self.parent
+
+        def pull_back(inputs: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, Any]:
+            def function(*some: Any) -> tuple[list[Any], list[Any]]:
+                outputs = evaluate(parent.jaxpr, *fill_flagged(some, varies, inputs))
+                return list(compress(outputs, given)), outputs
+
+            _, back, outputs = jax.vjp(function, *compress(inputs, varies), has_aux=True)
+            return list(back(list(cotangents))), outputs
+
+        if parent.failure:
+            return parent.failure.cotangents(pull_back, operands, varies, extra)
+        return pull_back(operands, extra)[0]
 
     def pruned(self, used: Flags) -> Program:
         varies, given = self.recipe
