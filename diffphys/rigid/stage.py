@@ -114,8 +114,8 @@ class Stage(Generic[Memory, Data]):
         """Its part in solving for the impulses that end the substep with valid velocities."""
         return None
 
-    def project(self, motion: Motion, data: Data) -> tuple[Motion, Data]:
-        """Correct the bodies' velocities once the velocity pass is done."""
+    def project(self, motion: Motion, data: Data, before_drift: bool) -> tuple[Motion, Data]:
+        """Correct the bodies' velocities after the position pass, or after the velocity pass."""
         return motion, data
 
     def end_substep(self, motion: Motion, data: Data, time_fraction: Array) -> Data:

@@ -102,7 +102,7 @@ class Stages:
     def position_pass(self, motion: Motion, data: AllData, time_fraction: Array) -> Solved:
         each = self.stages.items()
         passes = {name: own.position_pass(motion, data[name], time_fraction) for name, own in each}
-        return self._solve(passes, motion, data)
+        return self._project(self._solve(passes, motion, data), before_drift=True)
 
     def advance(self, sweep: BodySweep, motion: Motion, data: AllData) -> tuple[Motion, AllData]:
         clusters, data = self.model.clusters, dict(data)
@@ -124,9 +124,9 @@ class Stages:
     def velocity_pass(self, motion: Motion, data: AllData, time_fraction: Array) -> Solved:
         each = self.stages.items()
         passes = {name: own.velocity_pass(motion, data[name], time_fraction) for name, own in each}
-        motion, data, residual = self._solve(passes, motion, data)
-        for name, stage in each:
-            motion, data[name] = stage.project(motion, data[name])
+        motion, data, residual = self._project(
+            self._solve(passes, motion, data), before_drift=False
+        )
         clusters = self.model.clusters
         return Solved(clusters.follow(motion) if clusters else motion, data, residual)
 
@@ -135,6 +135,12 @@ class Stages:
 
     def _participants(self) -> dict[str, ImpactParticipant[Any, Any, Any]]:
         return {n: own for n, own in self.stages.items() if isinstance(own, ImpactParticipant)}
+
+    def _project(self, solved: Solved, before_drift: bool) -> Solved:
+        motion, data, residual = solved
+        for name, stage in self.stages.items():
+            motion, data[name] = stage.project(motion, data[name], before_drift)
+        return Solved(motion, data, residual)
 
     def _solve(
         self, passes: Mapping[str, Pass[Any] | None], motion: Motion, data: AllData

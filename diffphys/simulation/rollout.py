@@ -35,7 +35,7 @@ from diffphys.simulation.chunking import checkpoint_spacing, chunk_size, is_smal
 from diffphys.simulation.overflow import warn_on_overflow
 from diffphys.simulation.recorder import RecordedRow, Recorder
 from diffphys.simulation.sharding import map_processes, map_worlds
-from diffphys.simulation.step import advance
+from diffphys.simulation.step import advance, has_diverged
 from diffphys.simulation.vmap_rule import fold_vmap_into_worlds
 
 Policy = Callable[[State], Mapping[str, Any]]
@@ -270,4 +270,6 @@ def _run_chunk(
     if whole < len(numbers):
         final, _ = checkpointed_scan(one_step, final, numbers[whole:], spacing)
     rows = recorder.concatenate_rows(recorder.observe(start, params), later)
-    return worlds_first((rows, broadcast_batch(used, worlds, axis=-1), final))
+    recorded = rows, broadcast_batch(used, worlds, axis=-1)
+    recorded = select(has_diverged(final), jax.lax.stop_gradient(recorded), recorded)
+    return worlds_first((*recorded, final))

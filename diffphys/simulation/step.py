@@ -77,7 +77,7 @@ def _step_batch(batch: tuple[State, Params, Control]) -> State:
 @jax.jit
 def advance(state: State, params: Params, control: Control) -> State:
     """One step, with worlds last, on the scene's backend."""
-    return compiled(uncompiled_step, params._static.backend, _has_diverged)(state, params, control)
+    return compiled(uncompiled_step, params._static.backend, has_diverged)(state, params, control)
 
 
 def uncompiled_step(state: State, params: Params, control: Control) -> State:
@@ -89,7 +89,7 @@ def uncompiled_step(state: State, params: Params, control: Control) -> State:
     new = _integrator(topology)(model, start, control, motion)
     new = restore_velocities(topology, state, new)
     diverged = (
-        _has_diverged(state) | ~_is_bounded(new) | _has_run_away(model, start, motion, new, control)
+        has_diverged(state) | ~_is_bounded(new) | _has_run_away(model, start, motion, new, control)
     )
     new = _freeze(diverged, state, new)
     return advance_time(new, 1.0)
@@ -112,7 +112,7 @@ def _integrator(topology: Topology) -> Integrator:
     return integrate
 
 
-def _has_diverged(state: State) -> Array:
+def has_diverged(state: State) -> Array:
     return state._tables["flags"][DIVERGED] != 0
 
 

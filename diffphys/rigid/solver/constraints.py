@@ -35,10 +35,11 @@ class PointConstraints(ABC, Generic[Mode]):
     """The part of the impulses that is already in the bodies' velocities."""
 
     @abstractmethod
-    def mode(self, impulse: Array, speed: Array, lagged: Array) -> tuple[Mode, Array]:
+    def mode(self, impulse: Array, speed: Array, viscous: Array) -> tuple[Mode, Array]:
         """The mode at an iterate, and for each world by how much it violates the law, in m/s.
 
-        With `lagged`, the mode takes the bounds of friction as they are at the iterate.
+        With `viscous`, sliding friction becomes a damper that gives the same force at the iterate.
+        That converges more slowly, but no step can then add energy.
         """
 
     @abstractmethod

@@ -40,12 +40,8 @@ ROUNDING = 2.0
 light body's inertia, a step is then too short, and not too long."""
 import os
 
-SCHEDULE = eval(
-    os.environ.get(
-        "SCH",
-        "[(1.0, False)] * 8 + [(0.5, False)] * 8 + [(0.5, True)] * 8 + [(1.0, False)] * 4 + [(0.3, True)] * 20",
-    )
-)
+N, V, H, G = (1.0, False), (1.0, True), (0.5, True), (0.5, False)
+SCHEDULE = eval(os.environ.get("SCH", "[N]*6+[G]*8+[N]*2+[(.25,False)]*14+[N]*2+[V]+[H]*7"))
 """For each iteration, its step length, and whether it lags the bounds of friction."""
 
 
@@ -89,7 +85,7 @@ def solve(
     problem = NewtonProblem(bodies, dynamic, motion, joints, list(points.values()))
     found, residual = implicit_root(
         problem.search,
-        lambda x: problem.modes(x, False)[0],
+        lambda x: problem.modes(x, np.False_)[0],
         problem.residual,
         lambda modes, change: problem.step(modes, change)[0],
     )
@@ -154,7 +150,7 @@ class NewtonProblem:
             None if on_axes is None else jnp.zeros_like(on_axes[0]),
         )
         if not self.points and not (joints and joints.bounded):
-            return self._improved(start, self.modes(start, False)[0], 1.0)[0], zero[0]
+            return self._improved(start, self.modes(start, np.False_)[0], 1.0)[0], zero[0]
         lengths, lags = (jnp.asarray(column) for column in zip(*SCHEDULE, strict=True))
 
         def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -195,10 +191,10 @@ class NewtonProblem:
             wrench += product(self.equalities.on_links, equality[:, None, None], summed=0)
         return wrench
 
-    def modes(self, x: Iterate, lagged: Any) -> tuple[Modes, Array]:
+    def modes(self, x: Iterate, viscous: Any) -> tuple[Modes, Array]:
         """The modes at an iterate, and by how much it violates any law."""
         each = zip(self.points, x.at_points, self._speeds(self.twists(x)), strict=True)
-        found = [own.mode(impulse, speed, lagged) for own, impulse, speed in each]
+        found = [own.mode(impulse, speed, viscous) for own, impulse, speed in each]
         modes, violations = Modes([mode for mode, _ in found], None, None), [v for _, v in found]
         if self.joints and x.on_axes is not None:
             mode, violation = self.joints.mode(x.on_axes, self.rates(x))

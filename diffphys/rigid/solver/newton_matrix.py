@@ -200,7 +200,7 @@ def _add_between_links(matrix: Array, trees: Articulations, rows: PointRows, gai
         S = concatenate([to_six_vector(at_root), S])
     first, last = (ends[links.coordinate_link, None] for ends in links.subtree_ranges)
     slots = jnp.stack([per_item(links.subtree_ranges[0], own) for own in rows.links], 1)
-    touching = (gain[:, :, 0, 0] > 0) & rows.couples.reshape(len(gain), 1, -1)
+    touching = (gain != 0).any((2, 3)) & rows.couples.reshape(len(gain), 1, -1)
     numbers = np.arange(len(gain) * points)[:, None]
 
     def pick(values: Array, index: Array) -> Array:

@@ -33,9 +33,6 @@ class Slip(NamedTuple):
 
 class ContactMode(NamedTuple):
     touching: Array
-    follows: Array
-    """Whether the bound of friction follows the normal impulse. If not, it is for `load`."""
-    load: Array
     slips: list[Slip]
 
 
@@ -58,7 +55,7 @@ class CoulombContacts(PointConstraints[ContactMode]):
     """The lower bound of the normal impulse."""
     material: ContactMaterial
 
-    def mode(self, impulse: Array, speed: Array, lagged: Array) -> tuple[ContactMode, Array]:
+    def mode(self, impulse: Array, speed: Array, viscous: Array) -> tuple[ContactMode, Array]:
         mass, penalty, own = self.mass, self.penalty, ContactRows(impulse)
         slip = ContactRows(speed) + (own - self.centre).times(penalty.map(jnp.reciprocal))
         trial = own - mass.times(slip)
@@ -67,30 +64,35 @@ class CoulombContacts(PointConstraints[ContactMode]):
         slips = []
         for friction, rows, floor in friction_cones(self.material, trial):
             part, bound = ContactRows(jnp.where(rows, trial.array, 0.0)), friction * load
+            before = ContactRows(jnp.where(rows, impulse, 0.0))
             size = safe_math.sqrt(part.dot(part))
             # Friction that has reversed the slip must be more than sticking needs.
             sticks = (bound > 0) & ((size <= bound) | (part.dot(own) < 0))
-            length = safe_math.at_least(size, floor * load)
-            direction = part * safe_math.divide(1.0, length, ~sticks & (length > 0), 0.0)
-            ratio = penalty.normal / mass.normal
-            across = safe_math.divide(
-                bound, bound + ratio * (size - bound), ~sticks & (bound > 0), 1.0 * sticks
+            slides, length = ~sticks & (bound > 0), safe_math.at_least(size, floor * load)
+            direction = part * safe_math.divide(
+                1.0, length, ~(sticks | viscous) & (length > 0), 0.0
             )
-            slips.append(Slip(direction, across.astype(size.dtype)))
+            drag = jnp.where(
+                viscous, safe_math.sqrt((part - before).dot(part - before)), size - bound
+            )
+            resistance = bound + penalty.normal / mass.normal * drag
+            across = safe_math.divide(bound, resistance, slides, sticks.astype(size.dtype))
+            slips.append(Slip(direction, across))
         error = own - project_to_friction_cone(load, trial, self.material)
         weights = mass * (1 + jnp.abs(own.normal) / mass.normal)
         violation = jnp.abs(error.array / weights.array).max((0, 1, 2))
-        return ContactMode(touching, touching & ~jnp.asarray(lagged), load, slips), violation
+        return ContactMode(touching, slips), violation
 
     def impulse(self, mode: ContactMode, speed: Array) -> Array:
         trial = self.centre - self.penalty.times(ContactRows(speed))
         normal = jnp.where(mode.touching, trial.normal, self.minimum * self.active)
-        load = jnp.where(mode.touching & ~mode.follows, mode.load, normal)
         impulse = along_normal(normal, trial)
         cones = friction_cones(self.material, trial)
         for (friction, rows, _), (direction, across) in zip(cones, mode.slips, strict=True):
             part = ContactRows(jnp.where(rows, trial.array, 0.0))
-            impulse += direction * (friction * load - across * part.dot(direction)) + part * across
+            impulse += (
+                direction * (friction * normal - across * part.dot(direction)) + part * across
+            )
         return impulse.array
 
     def gain(self, mode: ContactMode) -> Array:
@@ -98,7 +100,7 @@ class CoulombContacts(PointConstraints[ContactMode]):
         terms = [product(mode.touching[:, :, None, None], eye[:, :1] * eye[:1])]
         cones = friction_cones(self.material, ContactRows(self.speed))
         for (friction, rows, _), (direction, across) in zip(cones, mode.slips, strict=True):
-            along = along_normal(friction * mode.follows, direction) - direction * across
+            along = along_normal(friction * mode.touching, direction) - direction * across
             terms.append(product(direction.array[..., None, :], along.array[:, :, None]))
             terms.append(product(across[:, :, None, None], eye * rows))
         return product(reduce(jnp.add, terms), self.penalty.array[:, :, None])

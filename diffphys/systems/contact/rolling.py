@@ -6,10 +6,10 @@ substep. The substep is symmetric in time, and keeps the energy, if the point le
 minus the velocity with which it arrived (Ferraro, Iglesias and Martín de Diego 2008).
 """
 
-import os
 from functools import reduce
 
 import jax.numpy as jnp
+import numpy as np
 
 from diffphys.math import safe_math
 from diffphys.rigid.bodies import Bodies, Motion, gather_sides
@@ -17,7 +17,10 @@ from diffphys.systems.contact import solver
 from diffphys.systems.contact.contact_cache import ContactRows
 from diffphys.systems.contact.rows import ContactPoseData
 
-FASTEST_PRECESSION = 50.0
+NORMAL_SHARE = 0.95
+"""Along the normal, only this share of the velocity is mirrored, and only in overlap. All of it
+would make the correction of the gap unstable."""
+FASTEST_PRECESSION = 200.0
 """The point of contact is taken to run around a body at most this many times faster than the body
 turns. That bounds the velocity, so that it is zero at rest."""
 
@@ -37,7 +40,6 @@ def rolling_slip(data: ContactPoseData, bodies: Bodies, motion: Motion, h: float
     sticks = friction[0] ** 2 + friction[1] ** 2 < 0.99 * (slots.material.friction * load) ** 2
     size = speed.linear.length()
     scale = safe_math.divide(largest, size, size > largest, 1.0) * (sticks & memory.loaded)
-    weights = jnp.array([float(os.environ.get("NW", 0)), 1, 1, 0, 0, 0], size.dtype)[
-        : speed.array.shape[-2], None
-    ]
-    return speed.times(ContactRows(weights)) * scale
+    normal = speed.normal * jnp.where(contacts.points.gap < 0, NORMAL_SHARE, 0.0)
+    tangents = np.isin(np.arange(speed.array.shape[-2]), (1, 2))[:, None]
+    return (speed.times(ContactRows(tangents)) + solver.along_normal(normal, speed)) * scale

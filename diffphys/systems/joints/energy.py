@@ -23,6 +23,8 @@ from diffphys.systems.joints.model import JointModel, JointPoseData
 
 FLOOR, LOSS = 1e-4, 2e-3
 """The error that is left alone, in J/kg. A loss may be larger by a fraction of the kinetic energy."""
+GROSS = 10.0
+"""A gross gain doubles the kinetic energy, and adds this many J/kg more."""
 SMALLEST_FACTOR, LARGEST_FACTOR = 1e-8, 1.2
 """The bounds on the factor by which one substep may change the kinetic energy."""
 
@@ -53,12 +55,20 @@ class Mechanisms:
 
 
 def project_energy(
-    joints: JointModel, mechanisms: Mechanisms, motion: Motion, data: JointPoseData
+    joints: JointModel,
+    mechanisms: Mechanisms,
+    motion: Motion,
+    data: JointPoseData,
+    before_drift: bool,
 ) -> tuple[Motion, JointPoseData]:
-    """Scale each mechanism's velocities, relative to its base or to its centre of mass."""
+    """Scale each mechanism's velocities, relative to its base or to its centre of mass.
+
+    Before the drift, only a gross gain is taken out, which would throw the bodies apart.
+    """
     bodies, work = joints.bodies, data.memory.contact_work
     # Contact may pass energy from body to body, but must not add any to all of them together.
-    error = data.memory.energy_error + safe_math.at_least(jnp.minimum(work[:-1], work[-1]), 0.0)
+    of_contacts = safe_math.at_least(jnp.minimum(work[:-1], work[-1]), 0.0)
+    error = data.memory.energy_error + of_contacts
     count, mass = len(bodies.mass), mechanisms.sum_bodies(bodies.mass)
 
     def projected() -> tuple[SpatialVector, Array]:
@@ -70,15 +80,19 @@ def project_energy(
             rotors = armature * joints.axis_rates(data.kinematics, motion) ** 2 / 2
             energy += scatter_add(rotors, mechanisms.of_joints[joints.forest.axes // 6], len(mass))
         kept = safe_math.clamp(error, -LOSS * energy - FLOOR * mass, FLOOR * mass)
+        if before_drift:
+            kept = jnp.minimum(error, jnp.maximum(energy - error, 0.0) + GROSS * mass)
         scale = _scale(error - kept, energy, mass)
         linear, angular = motion.velocity.plus(relative, mechanisms.at_bodies(scale - 1, count))
         rest = safe_math.at_least(error - kept - energy, 0.0)
         slowed = travel * (_scale(rest, momentum.dot(travel) / 2, mass) - 1)
         return SpatialVector(linear + mechanisms.at_bodies(slowed, count), angular), kept
 
-    needed = any_world(jnp.abs(error) > FLOOR * mass)
+    needed = any_world(error > GROSS * mass if before_drift else jnp.abs(error) > FLOOR * mass)
     velocity, error = jax.lax.cond(needed, projected, lambda: (motion.velocity, error))
-    memory = data.memory._replace(energy_error=error, contact_work=jnp.zeros_like(work))
+    if before_drift:  # the velocity pass can still take the contacts' work back
+        error -= of_contacts
+    memory = data.memory._replace(energy_error=error, contact_work=work * before_drift)
     return motion._replace(velocity=velocity), data._replace(memory=memory)
 
 

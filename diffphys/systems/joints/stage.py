@@ -68,8 +68,10 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     ) -> JointVelocityPass:
         return JointVelocityPass(self.joints, self._mechanisms, motion, data, time_fraction)
 
-    def project(self, motion: Motion, data: JointPoseData) -> tuple[Motion, JointPoseData]:
-        return project_energy(self.joints, self._mechanisms, motion, data)
+    def project(
+        self, motion: Motion, data: JointPoseData, before_drift: bool
+    ) -> tuple[Motion, JointPoseData]:
+        return project_energy(self.joints, self._mechanisms, motion, data, before_drift)
 
     def end_substep(
         self, motion: Motion, data: JointPoseData, time_fraction: Array
