@@ -13,6 +13,7 @@ from diffphys.fitting.objective import Candidate
 from diffphys.io.npz import read_archive, write_archive
 from diffphys.scene.atomic_io import PathLike
 from diffphys.scene.errors import located, warn
+from diffphys.scene.state import State
 
 KIND, STAGES = "fit's checkpoint", ("search", "descent", "smoothing")
 WRITE_INTERVAL = 5.0
@@ -63,8 +64,15 @@ class Checkpointer:
 
 
 def _fingerprint(problem: Any) -> str:
-    """The SHA-256 of all leaves and their key paths, which include the fields of named tuples."""
+    """The SHA-256 of all leaves and their key paths, which include the fields of named tuples.
+
+    The tables that release 0.1.0 did not have are left out, so that its checkpoints still resume.
+    """
+    nodes = jax.tree.leaves(problem, lambda node: isinstance(node, State))
+    states = (node for node in nodes if isinstance(node, State))
+    added = {table.key for state in states for table in state._layout.tables if table.added}
     digest = hashlib.sha256()
     for key_path, leaf in jax.tree.leaves_with_path(problem):
-        digest.update(jax.tree_util.keystr(key_path).encode() + np.asarray(leaf).tobytes())
+        if not (key_path and getattr(key_path[-1], "key", None) in added):
+            digest.update(jax.tree_util.keystr(key_path).encode() + np.asarray(leaf).tobytes())
     return digest.hexdigest()

@@ -18,6 +18,8 @@ FEWEST_ITEMS = 4
 """A shorter loop is not worth keeping."""
 LEADING_ITEMS = 7
 """The engine's arrays have their items first. A first axis of this length is taken for them."""
+SMALL_ARRAY, LARGE_ARRAY = 18, 100
+"""In an array of the first size a shorter axis is, too. In one of the second size, two axes are."""
 LONGEST_UNROLLED = 12
 MOST_UNROLLED = 150
 """The most nodes that one array is unrolled into."""
@@ -52,8 +54,8 @@ def choose_layout(graph: Graph, shape: Shape, operands: Sequence[Refs]) -> Layou
             looped, items, source = axes, count, extent
     rest = [axis for axis, size in enumerate(shape) if size > 1 and axis not in looped]
     added = [axis for axis in rest if shape[axis] > LONGEST_UNROLLED]
-    if not looped and not added and shape[rest[0]] >= LEADING_ITEMS:
-        added = rest[:1]
+    if not looped and not added:
+        added = _item_axes(shape, rest)
     rest = [axis for axis in rest if axis not in added]
     while math.prod(shape[axis] for axis in rest) > MOST_UNROLLED:
         added.append(rest.pop(0))
@@ -64,6 +66,15 @@ def choose_layout(graph: Graph, shape: Shape, operands: Sequence[Refs]) -> Layou
     items, columns = math.prod(shape[axis] for axis in looped), shape[looped[-1]]
     extent = (items // columns, columns) if columns > LONGEST_UNROLLED else (1, items)
     return Layout(shape, tuple(looped), extent)
+
+
+def _item_axes(shape: Shape, axes: list[int]) -> list[int]:
+    """The leading axes that are taken for items, in an array that no loop has computed."""
+    size = math.prod(shape)
+    if shape[axes[0]] >= LEADING_ITEMS or (shape[0] >= FEWEST_ITEMS and size >= SMALL_ARRAY):
+        return axes[:1]
+    two = axes[:2] if size > LARGE_ARRAY else []
+    return two if math.prod(shape[axis] for axis in two) >= FEWEST_ITEMS else []
 
 
 def looped_axes(graph: Graph, refs: Refs) -> tuple[list[int], Extent]:
