@@ -69,7 +69,7 @@ def _tree_sum_transposed(cotangent: Array, _: Any, parents: StaticArray, inward:
 
 
 def _tree_sum_batched(operands: Any, axes: Any, **params: Any) -> tuple[Array, int]:
-    return _tree_sum.bind(jnp.moveaxis(*operands, *axes, 1), **params), 1
+    return _tree_sum.bind(jnp.moveaxis(operands[0], axes[0], 1), **params), 1
 
 
 _tree_sum = Primitive("tree_sum")

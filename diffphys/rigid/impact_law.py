@@ -33,8 +33,9 @@ def solve_impact(
 ) -> Solution:
     """The change of velocity, and in place of each system's impulses, its outcome."""
 
-    def solve_phase(so_far: dict[str, Any], expands: Array) -> tuple[Solution, Array]:
-        constraints = {n: own.constraints(so_far[n], expands) for n, own in impacts.items()}
+    def solve_phase(last: Solution, expands: Array) -> tuple[Solution, Array]:
+        change, so_far, _ = last
+        constraints = {n: own.constraints(so_far[n], expands, change) for n, own in impacts.items()}
         found = gauss_seidel.solve(bodies, dynamic, motion, constraints)
         each = {n: own.solved(so_far[n], expands, found.impulses[n]) for n, own in impacts.items()}
         repeat = reduce(jnp.logical_or, (flag for _, flag in each.values()))
@@ -45,11 +46,11 @@ def solve_impact(
         needed = last[1] | expands
 
         def solve() -> tuple[Solution, Array]:
-            new = solve_phase(last[0].impulses, expands)
+            new = solve_phase(last[0], expands)
             return jax.tree.map(lambda a, b: jnp.where(needed, a, b), new, last)
 
         if by_sweeps:
-            return (solve_phase(last[0].impulses, expands)[0], last[1]), None
+            return (solve_phase(last[0], expands)[0], last[1]), None
         return jax.lax.cond(any_world(needed), solve, lambda: last), None
 
     by_sweeps = any(own.by_sweeps for own in impacts.values())

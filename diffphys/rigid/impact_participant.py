@@ -57,10 +57,11 @@ class Impact(Protocol[Impulses, Outcome_co]):
     def start(self) -> Impulses:
         """No impulses."""
 
-    def constraints(self, so_far: Impulses, expands: Array) -> Constraints:
+    def constraints(self, so_far: Impulses, expands: Array, change: SpatialVector) -> Constraints:
         """Its constraints in a phase, whose solution replaces those of the phases before it.
 
-        The expansion starts from `restitution` times the impulses of the compression.
+        The expansion starts from `restitution` times the impulses of the compression. `change` is
+        that of the velocities so far.
         """
 
     def solved(self, so_far: Impulses, expands: Array, found: Any) -> tuple[Impulses, Array]:

@@ -66,10 +66,11 @@ def take(graph: Algebra, table: Refs, index: Refs) -> Refs:
     return np.stack(taken, -1)
 
 
-def put(graph: Algebra, table: Refs, index: Refs, updates: Refs, how: str) -> Refs:
+def put(graph: Algebra, table: Refs, index: Refs, updates: Refs, how: str, row: Shape = ()) -> Refs:
     """The table with each row of `updates` combined into the row that the flat `index` names.
 
     `how` is "set", "add", "mul", "minimum" or "maximum". An index past the end drops its update.
+    `row` is the shape that a row had before it was flattened, whose short axes stay unrolled.
     """
     rows, columns = table.shape
     combine: Combine = (lambda _, new: new) if how == "set" else getattr(graph, how)
@@ -83,11 +84,12 @@ def put(graph: Algebra, table: Refs, index: Refs, updates: Refs, how: str) -> Re
         if len(sources) <= MOST_TERMS or sources.size <= 2 * len(kept):
             neutral = graph.constant(identity(how, dtype_of(graph, table)), dtype_of(graph, table))
             terms = np.where(sources[..., None] >= 0, updates[sources], neutral.id)
-            return reduce_terms(graph, combine, np.concatenate([table[None], terms]))
+            terms = np.concatenate([table[None], terms]).reshape(-1, rows, *(row or (columns,)))
+            return reduce_terms(graph, combine, terms).reshape(rows, columns)
     elif rows * len(index) <= FEW_ROWS**2:
 
-        def update(old: Node, row: Node, at: Node, new: Node) -> Node:
-            return graph.select(graph.eq(row, at), combine(old, new), old)
+        def update(old: Node, own: Node, at: Node, new: Node) -> Node:
+            return graph.select(graph.eq(own, at), combine(old, new), old)
 
         numbers = graph.literal(np.arange(rows, dtype=INDEX)[:, None])
         for at, new in zip(unstack(index), updates, strict=True):

@@ -156,7 +156,8 @@ def _route(graph: Algebra, rows: Refs, *, ends: Any, count: int, axis: int, resu
     if len(targets):
         how = "set" if np.bincount(targets).max() == 1 else "add"
         index, terms = graph.literal(targets.astype(INDEX)), rows[sources].reshape(len(sources), -1)
-        sums = indexing.put(graph, sums.reshape(count, -1), index, terms, how).reshape(sums.shape)
+        flat = indexing.put(graph, sums.reshape(count, -1), index, terms, how, sums.shape[1:])
+        sums = flat.reshape(sums.shape)
     return np.moveaxis(sums, 0, axis)
 
 

@@ -89,6 +89,10 @@ class TreeConstraints(ABC, Generic[Mode]):
     """A guess of the change of the bodies' velocities, from all constraints together."""
 
     @abstractmethod
+    def rates(self, velocity: SpatialVector) -> Array:
+        """The rate of each axis at these velocities of the bodies."""
+
+    @abstractmethod
     def after(self, change: SpatialVector, guess: Array | None) -> Self:
         """The same constraints with another guess, once sweeps have changed the velocities."""
 

@@ -6,6 +6,7 @@ results. This is the primal-dual active set method (Alart and Curnier 1991; Hüe
 Wohlmuth 2008). Its derivative is one more linear solve, at the solution.
 """
 
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,11 +17,10 @@ from jax import Array
 
 from diffphys.backend.linear_algebra import solve_sparse
 from diffphys.backend.operations import any_world, product, spread_to, total
-from diffphys.backend.static_scatter import route
 from diffphys.math.implicit import implicit_root
 from diffphys.math.indexing import gather, look_up
 from diffphys.math.vectors import Vec3
-from diffphys.rigid.bodies import Bodies, Motion
+from diffphys.rigid.bodies import Bodies, Motion, at_bodies, response
 from diffphys.rigid.solver import equalities
 from diffphys.rigid.solver.constraints import (
     LinearSolver,
@@ -29,12 +29,14 @@ from diffphys.rigid.solver.constraints import (
     TreeConstraints,
     TreeSolution,
 )
-from diffphys.rigid.solver.links import Articulations, Links, to_spatial
+from diffphys.rigid.solver.links import Articulations, Links, to_six_vector, to_spatial
 from diffphys.rigid.solver.newton_matrix import PointRows, newton_matrix, sparsity
 
-TOLERANCE = 1e-4
+TOLERANCE = float(os.environ.get("TOL", 1e-4))
 """A solve has converged if no law is violated by more than this, in m/s or rad/s, times one plus
 the largest change of speed in m/s. In float64 the tolerance is 1e-6 times as large."""
+GUESS_TOLERANCE = 0.1
+"""A warm start is taken as it is within this fraction of the tolerance, so that nothing creeps."""
 ROUNDING = 2.0
 """This many rounding errors are added to the diagonal of the matrix. Where rounding has swamped a
 light body's inertia, a step is then too short, and not too long."""
@@ -109,7 +111,7 @@ class NewtonProblem:
         joints: TreeConstraints[Any] | None,
         points: list[PointConstraints[Any]],
     ) -> None:
-        self.joints, self.points = joints, points
+        self.joints, self.points, self.free = joints, points, (bodies, motion)
         self.zero = zero = jnp.zeros_like(motion.position.x[:1])
         links = joints.links if joints else Links.none()
         links = links.with_free_bodies(dynamic) if points else links
@@ -136,43 +138,54 @@ class NewtonProblem:
 
     def search(self) -> tuple[Iterate, Array]:
         """Iterate from the guess. Returns the last iterate and its residual."""
-        joints, zero = self.joints, self.zero
-
-        def wide(values: Array | None) -> Any:
-            return values if values is None else spread_to(values, (*values.shape[:-1], zero.size))
-
-        on_axes = wide(joints.guess) if joints else None
-        start = Iterate(
-            zero.repeat(self.trees.links.size, 0),
-            [wide(own.guess) for own in self.points],
-            on_axes,
-            self.equalities and zero.repeat(len(self.equalities.target), 0),
-            None if on_axes is None else jnp.zeros_like(on_axes[0]),
-        )
-        if not self.points and not (joints and joints.bounded):
-            return self._improved(start, self.modes(start, np.False_)[0], 1.0)[0], zero[0]
-        lengths, lags = (jnp.asarray(column) for column in zip(*SCHEDULE, strict=True))
+        start, zero = self._start(), self.zero[0]
+        if not self.points and not (self.joints and self.joints.bounded):
+            return self._improved(start, self.modes(start, np.False_)[0], 1.0)[0], zero
+        lengths, viscous = (jnp.asarray(column) for column in zip(*SCHEDULE, strict=True))
 
         def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            x, rounding, _, _, count = carry
-            modes, violation = self.modes(x, lags[count])
-            residual = jnp.maximum(violation, rounding) / (1 + _largest(self.twists(x)[:, :3]))
-            going = ~(residual <= tolerance(zero.dtype)) & (count < len(SCHEDULE))
+            x, error, _, _, count = carry
+            modes, violation = self.modes(x, viscous[count])
+            residual = jnp.maximum(violation, error) / (1 + _largest(self.twists(x)[:, :3]))
+            wanted = tolerance(zero.dtype) * jnp.where(count == 0, GUESS_TOLERANCE, 1.0)
+            going = ~(residual <= wanted) & (count < len(SCHEDULE))
 
             def improve() -> tuple[Iterate, Array]:
-                new = self._improved(x, modes, lengths[count].astype(zero.dtype))
-                return jax.tree.map(lambda a, b: jnp.where(going, a, b), new, (x, rounding))
+                new, new_error = self._improved(x, modes, lengths[count].astype(zero.dtype) * going)
+                return new, jnp.where(going, new_error, error)
 
-            improved = jax.lax.cond(any_world(going), improve, lambda: (x, rounding))
+            improved = jax.lax.cond(any_world(going), improve, lambda: (x, error))
             return *improved, residual, going, count + 1
 
-        first = start, zero[0] + jnp.inf, zero[0], zero[0] == 0, 0
-        x, _, residual, _, count = jax.lax.while_loop(
-            lambda carry: any_world(carry[3]), iterate, first
-        )
-        if os.environ.get("COUNT"):
-            residual = zero[0] + count - 1
+        # Only the guess for free bodies balances its impulses, and so can be the solution.
+        first = start, zero + (jnp.inf if self.joints else 0.0), zero, zero == 0, 0
+        x, _, residual, *_ = jax.lax.while_loop(lambda own: any_world(own[3]), iterate, first)
         return x, residual
+
+    def _start(self) -> Iterate:
+        joints, trees, zero = self.joints, self.trees, self.zero
+
+        def wide(values: Array) -> Array:
+            return spread_to(values, (*values.shape[:-1], zero.size))
+
+        velocity, at_points = zero.repeat(trees.links.size, 0), [wide(p.guess) for p in self.points]
+        if joints is None:
+            wrench = to_spatial(self.unbalanced(trees.twists(velocity), at_points, None))
+            velocity = to_six_vector(response(*gather(self.free, trees.links.body), wrench))
+            velocity = velocity.reshape(-1, zero.size)
+            return Iterate(velocity, at_points, None, None, None)
+        if joints.expected and (self.points or joints.bounded):
+            of_roots = at_bodies(
+                to_six_vector(joints.expected), trees.links.body[trees.links.roots]
+            )
+            velocity = jnp.concatenate(
+                [joints.rates(joints.expected), of_roots.reshape(-1, zero.size)]
+            )
+        of_equalities = self.equalities and zero.repeat(len(self.equalities.target), 0)
+        if joints.guess is None:
+            return Iterate(velocity, at_points, None, of_equalities, None)
+        on_axes = wide(joints.guess)
+        return Iterate(velocity, at_points, on_axes, of_equalities, jnp.zeros_like(on_axes[0]))
 
     def twists(self, x: Iterate) -> Array:
         return self.trees.twists(x.velocity, self.offset)
@@ -210,6 +223,7 @@ class NewtonProblem:
         force = self.trees.generalised(self.unbalanced(twists, at_points, x.of_equalities))
         on_axes = shift = error = None
         if self.joints and x.on_axes is not None:
+            assert modes.axis_gains is not None and x.deviation is not None
             reference, gains, impulses = self.joints.law(modes.of_axes, self.rates(x))
             impulses -= (gains - modes.axis_gains) * x.deviation  # zero, but for its derivative
             force += _pad(total(impulses, 0), len(force))
@@ -242,7 +256,7 @@ class NewtonProblem:
             own - product(gain, rows.speeds(twists)[:, :, None], summed=-2)
             for own, gain, rows in zip(at_points, gains, self.rows, strict=True)
         ]
-        if on_axes is None:
+        if on_axes is None or modes.axis_gains is None:
             return Iterate(deviation, at_points, None, of_equalities, None), accuracy
         of_axes = deviation[: len(self.trees.axis)]
         on_axes -= product(modes.axis_gains, of_axes)
@@ -253,7 +267,11 @@ class NewtonProblem:
         change, accuracy = self.step(modes, self.residual(x, modes))
         new = jax.tree.map(lambda old, own: old + length * own, x, change)
         size = _largest(self.trees.twists(change.velocity)[:, :3])
-        return new._replace(deviation=change.deviation), (accuracy + 1 - length) * size
+        return new._replace(
+            deviation=jax.tree.map(
+                lambda a, b: jnp.where(length > 0, a, b), change.deviation, x.deviation
+            )
+        ), (accuracy + 1 - length) * size
 
     def _speeds(self, twists: Array) -> list[Array]:
         return [own.speed + r.speeds(twists) for own, r in zip(self.points, self.rows, strict=True)]
@@ -269,13 +287,14 @@ class NewtonProblem:
             assert self.joints
             return self.joints.factor_trees(self.trees, axis_gain), self.zero[0]
         matrix = newton_matrix(self.trees, self.rows, gains)
-        diagonal, places = np.arange(size), np.arange(size) * (size + 1)
-        rounding = ROUNDING * jnp.finfo(matrix.dtype).eps
-        rounding *= jnp.abs(gather(matrix.reshape(size**2, -1), places))
+        flat, places = matrix.reshape(size**2, -1), np.arange(size) * (size + 1)
+        diagonal = gather(flat, places)
+        rounding = ROUNDING * jnp.finfo(matrix.dtype).eps * jnp.abs(diagonal)
         added = jnp.zeros_like(rounding) if axis_gain is None else _pad(axis_gain, size)
-        stiffened = matrix + route(added + rounding, diagonal, places, size**2).reshape(
-            matrix.shape
-        )
+        source = np.arange(size**2)
+        source[places] = size**2 + np.arange(size)
+        flat = jnp.concatenate([flat, diagonal + (added + rounding)])
+        stiffened = gather(flat, source).reshape(matrix.shape)
         accuracy = jnp.minimum((rounding / (self._own_inertias() + added)).max(0), 1.0)
         pattern = sparsity(self.trees.links, self.rows)
 

@@ -21,7 +21,7 @@ class PairGroup(NamedTuple):
 
 def split_pairs(whole: PairLayout, first_plane: int, jointed: frozenset[int]) -> list[PairGroup]:
     """`jointed` has the bodies that have joints."""
-    rows = np.flatnonzero(whole.used)
+    rows: list[int] = np.flatnonzero(whole.used).tolist()
     on_planes = [row for row in rows if whole.pairs[row][1].kind == "plane"]
     many = [row for row in rows if all(s.dynamic and s.body in jointed for s in whole.pairs[row])]
     pairs = [whole.pairs[row] for row in many]

@@ -12,7 +12,7 @@ from jax import Array
 from diffphys.backend.operations import total
 from diffphys.math import safe_math
 from diffphys.math.indexing import scatter_add
-from diffphys.rigid.bodies import Motion, gather_sides
+from diffphys.rigid.bodies import Motion, SpatialVector, gather_sides
 from diffphys.rigid.solver.constraints import Constraints
 from diffphys.systems.contact.contact_cache import ContactRows, ContactWarmStart
 from diffphys.systems.contact.methods import ContactMethod, Newton
@@ -44,7 +44,9 @@ class ContactImpact(NamedTuple):
     def start(self) -> ContactRows:
         return self.speed.map(jnp.zeros_like)
 
-    def constraints(self, so_far: ContactRows, expands: Array) -> Constraints:
+    def constraints(
+        self, so_far: ContactRows, expands: Array, change: SpatialVector
+    ) -> Constraints:
         restitution = self.data.slots.material.restitution
         assert restitution is not None
         problem = ContactProblem(self.speed, self.active, so_far.normal * restitution * expands)

@@ -212,4 +212,4 @@ class ImpulseContact(
     def _method(self, softness: float = 0.0) -> ContactMethod:
         if self.held is None:
             return Sweeps(self.sweeps, softness)
-        return Newton(self.bodies, self.held, PENALTY, self.h)
+        return Newton(self.bodies, self.held, PENALTY, self.h, self.jointed)

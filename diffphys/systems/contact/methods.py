@@ -47,7 +47,7 @@ class ContactMethod(Protocol):
 class Sweeps(NamedTuple):
     """Projected Gauss-Seidel."""
 
-    count: int
+    most: int
     softness: float = 0.0
     law: NormalLaw = solver.rigid_normal_impulse
 
@@ -76,7 +76,7 @@ class SweptContacts(NamedTuple):
 
     @property
     def iterations(self) -> int:
-        return self.sweeps.count
+        return self.sweeps.most
 
     def start(self) -> ContactSolution:
         return self.guess
@@ -105,6 +105,7 @@ class Newton(NamedTuple):
     factor: float
     h: float | None
     """With the length of a substep, a contact's last load also counts as mass that it holds."""
+    jointed: bool = False
 
     def pose(
         self,
@@ -114,9 +115,11 @@ class Newton(NamedTuple):
         applied: ContactRows | None = None,
     ) -> Constraints:
         slots, contacts, _ = data
+        # What the position pass has applied tells best which points touch and which slide.
+        guess = applied * 2.0 if applied and self.h and self.jointed else last
         penalty, mass = self.weights(data)
         minimum = 0.0 if problem.values is None else problem.values
-        arrays = contacts.jacobians(slots), problem.speed.array, last.array
+        arrays = contacts.jacobians(slots), problem.speed.array, guess.array
         rest = last, penalty, mass, problem.active, minimum, slots.material
         values: Any = *arrays, applied and applied.array, *rest
         if not slots.from_broad_phase:

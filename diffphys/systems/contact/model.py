@@ -50,16 +50,18 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
         rows, points = self.stored
         memory = jax.tree.map(lambda leaf: leaf[:, :points], gather(memory, rows))
         near = self.pair_source
-        return gather(memory, near.chosen) if isinstance(near, NearPairs) else memory
+        return gather(memory, near.choice.pairs) if isinstance(near, NearPairs) else memory
 
     def pack(self, state: State, memory: ContactWarmStart) -> Mapping[str, Array]:
         if self.stored is None:
             return pack_contact(state, memory)
         rows, near, flags = self.stored[0], self.pair_source, {}
         if isinstance(near, NearPairs):
-            memory = scatter_add(memory, near.chosen, len(rows))
+            memory = scatter_add(memory, near.choice.pairs, len(rows))
             old = state._tables["flags"]
-            flags = {"flags": old.at[OVERFLOW].set(jnp.where(near.overflow, 1.0, old[OVERFLOW]))}
+            flags = {
+                "flags": old.at[OVERFLOW].set(jnp.where(near.choice.overflow, 1.0, old[OVERFLOW]))
+            }
         return pack_contact(state, with_slots(unpack_contact(state), rows, memory)) | flags
 
     def at_pose(self, motion: Motion, memory: ContactWarmStart) -> ContactPoseData:

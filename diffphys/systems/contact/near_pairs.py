@@ -6,7 +6,7 @@ pairs whose capsules come nearest within the step get the slots. The others cost
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +43,13 @@ def slot_count(pairs: list[tuple[PairSide, PairSide]]) -> int:
     return max(MIN_SLOTS, int(sum(0.5 if side.kind in ROUND else 2 for side in pieces)))
 
 
+class Choice(NamedTuple):
+    pairs: Array
+    """The pair in each slot, `(slots, 1, worlds)`."""
+    overflow: Array
+    """For each world, whether a pair without a slot can touch in this step."""
+
+
 @dataclass(frozen=True)
 class NearPairs:
     """The `PairSource` for some of the pairs of a layout."""
@@ -53,10 +60,12 @@ class NearPairs:
     table: MaterialTable
     bodies: Bodies
     dt: float
-    chosen: Array | None = None
-    """The pair in each slot, `(slots, 1, worlds)`."""
-    overflow: Array | None = None
-    """For each world, whether a pair without a slot can touch in this step."""
+    chosen: Choice | None = None
+
+    @property
+    def choice(self) -> Choice:
+        assert self.chosen
+        return self.chosen
 
     def for_step(self, motion: Motion) -> Self:
         gaps, numbers = self._least_gaps(motion), np.arange(len(self.layout.pairs))[:, None]
@@ -66,15 +75,15 @@ class NearPairs:
             return jnp.where(numbers == nearest, FAR, gaps), nearest
 
         rest, chosen = jax.lax.scan(take_nearest, gaps, length=slot_count(self.layout.pairs))
-        return replace(self, chosen=chosen[:, None], overflow=rest.min(0) < 0)
+        return replace(self, chosen=Choice(chosen[:, None], rest.min(0) < 0))
 
     def slots(
         self, motion: Motion, memory: ContactWarmStart
     ) -> tuple[ContactSlots, ContactWarmStart]:
-        assert self.chosen is not None
-        a, b = (look_up(own, self.chosen) for own in self.layout.items)
-        sides = tuple(look_up(own, self.chosen) for own in self.layout.sides)
-        material = gather(self.table.combine(self.rules, *self.layout.items), self.chosen)
+        chosen = self.choice.pairs
+        a, b = (look_up(own, chosen) for own in self.layout.items)
+        sides = tuple(look_up(own, chosen) for own in self.layout.sides)
+        material = gather(self.table.combine(self.rules, *self.layout.items), chosen)
         narrow_phase = partial(self._collide, a, b)
         return ContactSlots(sides, (a, b), 1, material, narrow_phase, both_dynamic=True), memory
 

@@ -118,11 +118,20 @@ class JointConstraints(TreeConstraints[ActiveSet]):
     equalities: Equalities | None
     expected: SpatialVector | None
 
+    def rates(self, velocity: SpatialVector) -> Array:
+        joints, data, motion, *_ = self.problem
+        return joints.axis_rates(data.kinematics, motion._replace(velocity=velocity))
+
     def after(self, change: SpatialVector, guess: Array | None) -> Self:
         moved = self.problem._replace(motion=kick(self.problem.motion, change))
         new = moved.constraints(jnp.zeros_like(self.rate), None)
         return replace(
-            self, offset=new.offset, rate=new.rate, equalities=new.equalities, guess=guess
+            self,
+            offset=new.offset,
+            rate=new.rate,
+            equalities=new.equalities,
+            guess=guess,
+            expected=None,
         )
 
     def mode(self, impulses: Array, rate: Array) -> tuple[ActiveSet, Array]:

@@ -46,13 +46,15 @@ class JointImpact:
         transmitted = jnp.zeros((links, 6, self.motion.position.x.shape[-1]), self.data.axis.dtype)
         return TreeSolution(self.initial_rate, rows and jnp.zeros_like(rows.gain), transmitted)
 
-    def constraints(self, so_far: TreeSolution, expands: Array) -> JointConstraints:
+    def constraints(
+        self, so_far: TreeSolution, expands: Array, change: SpatialVector | None
+    ) -> JointConstraints:
         joints, motion, limits = self.joints, self.motion, self.joints.properties.limits
         impulses = jnp.zeros_like(so_far.rate)[None] if so_far.impulses is None else so_far.impulses
         rows = self._rows(impulses[0] * (1 + limits.restitution) * expands if limits else 0.0)
         whole_substep = jnp.ones_like(motion.position.x)
         problem = JointProblem(joints, self.data, motion, whole_substep, IMPACT, rows, motion)
-        return problem.constraints(total(impulses, 0), None)
+        return problem.constraints(total(impulses, 0), change)
 
     def solved(self, _: TreeSolution, __: Array, found: TreeSolution) -> tuple[TreeSolution, Array]:
         return found, jnp.array(False)

@@ -68,14 +68,24 @@ class JointPass:
         return JointSolution(JointImpulses(change, reaction, total(impulses, 0)), limit_impulse)
 
     def _with_work(
-        self, solution: JointSolution, found: TreeSolution, rates: Array
+        self, solution: JointSolution, found: TreeSolution, drift: Array, other: Array
     ) -> JointWarmStart:
-        """The memory with the work of this pass. `rates` is the sum of those before and after it."""
+        """The memory with the work of this pass.
+
+        `drift` has the rates of all six axes in the drift, and `other` those of the axes that move
+        at the other end of the pass. Any rate of a lock there is the user's, and stopping it is a
+        true loss.
+        """
         joints, data, mechanisms, motion = self.joints, self.data, self.mechanisms, self.motion
         change, reaction, driving = solution.impulses
-        of_locks = joints.lock_work(data, reaction, rates)
+        of_locks = joints.lock_work(data, reaction, drift)
         if data.damper is not None and found.impulses is not None:
-            of_locks += total(on_joints(joints.forest, found.impulses[-1]) * rates, 1)
+            of_locks += total(
+                on_joints(
+                    joints.forest, found.impulses[-1] * (on_axes(joints.forest, drift) + other)
+                ),
+                1,
+            )
             driving -= found.impulses[-1]
         of_locks = mechanisms.sum_joints(of_locks) / 2
         memory = data.memory._replace(energy_error=data.memory.energy_error + of_locks)
@@ -112,8 +122,8 @@ class JointPositionPass(JointPass):
         rate = rates(joints.frames, kinematics, self.motion.velocity.plus(change))
         # An armature's momentum and a damper's force both depend on the mean rate of the drift.
         mean = kinematics.to_joint_axes(on_joints(joints.forest, found.rate))
-        rate += kinematics.to_solver_axes(memory.coordinates.rate)
-        return self._with_work(solution, found, rate)._replace(
+        before = on_axes(joints.forest, kinematics.to_solver_axes(memory.coordinates.rate))
+        return self._with_work(solution, found, rate, before)._replace(
             coordinates=memory.coordinates._replace(rate=mean), position_pass=solution
         )
 
@@ -126,13 +136,12 @@ class JointVelocityPass(JointPass):
     def solved(self, change: SpatialVector, found: TreeSolution) -> JointWarmStart:
         """After an impact, the last substep's impulses stand in for the time before it."""
         memory, second = self.data.memory, self._solution(change, found)
-        rate = on_joints(self.joints.forest, found.rate)
         first, before_impact = memory.position_pass, self._scaled_previous(1 - self.time_fraction)
         total = jax.tree.map(
             lambda *each: sum(each), first.impulses, second.impulses, before_impact
         )
         half = jax.tree.map(lambda own, rest: own + rest / 2, first.impulses, before_impact)
-        return self._with_work(second, found, self.data.arrival_rate + rate)._replace(
+        return self._with_work(second, found, self.data.arrival_rate, found.rate)._replace(
             coordinates=self.joints.break_overloaded(memory.coordinates, total.reaction),
             position_pass=first._replace(impulses=half),
             total=total,

@@ -150,7 +150,7 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
         if joints.limited:
             active = self.gaps(at_rest, data, moved=False).gap < 2 * MAX_ROTATION
         impact = JointImpact(joints, at_rest, data, active)
-        return impact.constraints(impact.start(), jnp.array(False))
+        return impact.constraints(impact.start(), jnp.array(False), None)
 
     def no_impact(self, data: JointPoseData) -> JointPoseData:
         return data
