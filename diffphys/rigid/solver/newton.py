@@ -6,7 +6,6 @@ results. This is the primal-dual active set method (Alart and Curnier 1991; Hüe
 Wohlmuth 2008). Its derivative is one more linear solve, at the solution.
 """
 
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -32,7 +31,7 @@ from diffphys.rigid.solver.constraints import (
 from diffphys.rigid.solver.links import Articulations, Links, to_six_vector, to_spatial
 from diffphys.rigid.solver.newton_matrix import PointRows, newton_matrix, sparsity
 
-TOLERANCE = float(os.environ.get("TOL", 1e-4))
+TOLERANCE = 1e-4
 """A solve has converged if no law is violated by more than this, in m/s or rad/s, times one plus
 the largest change of speed in m/s. In float64 the tolerance is 1e-6 times as large."""
 GUESS_TOLERANCE = 0.1
@@ -40,11 +39,19 @@ GUESS_TOLERANCE = 0.1
 ROUNDING = 2.0
 """This many rounding errors are added to the diagonal of the matrix. Where rounding has swamped a
 light body's inertia, a step is then too short, and not too long."""
-import os
 
-N, V, H, G = (1.0, False), (1.0, True), (0.5, True), (0.5, False)
-SCHEDULE = eval(os.environ.get("SCH", "[N]*6+[G]*8+[N]*2+[(.25,False)]*14+[N]*2+[V]+[H]*7"))
-"""For each iteration, its step length, and whether it lags the bounds of friction."""
+SCHEDULE = (
+    (6, 1.0, False),
+    (8, 0.5, False),
+    (2, 1.0, False),
+    (14, 0.25, False),
+    (2, 1.0, False),
+    (1, 1.0, True),
+    (7, 0.5, True),
+)
+"""The iterations: how many, their step length, and whether friction is taken as viscous. Nearly all
+solves end in the first group. Short steps break the cycles of modes that full ones can fall into,
+and the viscous steps leave a solve that has failed with impulses that add no energy."""
 
 
 def tolerance(dtype: Any) -> float:
@@ -141,14 +148,15 @@ class NewtonProblem:
         start, zero = self._start(), self.zero[0]
         if not self.points and not (self.joints and self.joints.bounded):
             return self._improved(start, self.modes(start, np.False_)[0], 1.0)[0], zero
-        lengths, viscous = (jnp.asarray(column) for column in zip(*SCHEDULE, strict=True))
+        counts, *columns = zip(*SCHEDULE, strict=True)
+        lengths, viscous = (jnp.asarray(np.repeat(column, counts)) for column in columns)
 
         def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             x, error, _, _, count = carry
             modes, violation = self.modes(x, viscous[count])
             residual = jnp.maximum(violation, error) / (1 + _largest(self.twists(x)[:, :3]))
             wanted = tolerance(zero.dtype) * jnp.where(count == 0, GUESS_TOLERANCE, 1.0)
-            going = ~(residual <= wanted) & (count < len(SCHEDULE))
+            going = ~(residual <= wanted) & (count < sum(counts))
 
             def improve() -> tuple[Iterate, Array]:
                 new, new_error = self._improved(x, modes, lengths[count].astype(zero.dtype) * going)

@@ -1,6 +1,5 @@
 """The two ways to pose a contact problem: for sweeps, and for Newton's method."""
 
-import os
 from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
@@ -20,14 +19,12 @@ from diffphys.systems.contact.coulomb import CoulombContacts
 from diffphys.systems.contact.rows import ContactPoseData, has_angular_rows
 from diffphys.systems.contact.solver import ContactProblem, ContactSolution, NormalLaw
 
-PENALTY, IMPACT_PENALTY = float(os.environ.get("KP", 10.0)), float(os.environ.get("KI", 30.0))
+PENALTY, IMPACT_PENALTY = 10.0, 30.0
 """The penalty of a contact in units of the mass that it must hold: in a pass, and in an impact."""
-MAX_PENALTY = float(os.environ.get("KM", 5e4))
+MAX_PENALTY = 5e4
 """The largest penalty in units of the lighter body's mass, which float32 can still resolve."""
 TYPICAL_ACCELERATION = 10.0
 """It converts the load of a contact to the mass that the contact holds, in m/s^2."""
-EFFECTIVE_MASS = float(os.environ.get("KC", 0.25))
-"""The effective mass at a point, as a fraction of the lighter body's. It is that of a corner."""
 
 
 class ContactMethod(Protocol):
@@ -142,7 +139,7 @@ class Newton(NamedTuple):
         )
 
     def weights(self, data: ContactPoseData) -> tuple[ContactRows, ContactRows]:
-        """The penalty of each row, and an estimate of its effective mass."""
+        """The penalty of each row, and the lighter side's mass or inertia along it."""
         slots, bodies = data.slots, self.bodies
         inverse = _larger_side(slots, bodies.inverse_mass)
         light = 1 / jnp.where(inverse > 0, inverse, 1.0)
@@ -157,7 +154,7 @@ class Newton(NamedTuple):
             turning = _larger_side(slots, turning)
             scales += [safe_math.divide(inverse, turning, turning > 0, 1.0)] * 3
         rows = ContactRows(jnp.stack(broadcast(*scales), axis=2))
-        return rows * penalty, rows * (EFFECTIVE_MASS * light)
+        return rows * penalty, rows * light
 
 
 def _larger_side(slots: ContactSlots, of_bodies: Array) -> Array:
