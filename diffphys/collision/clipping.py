@@ -24,8 +24,8 @@ EDGE_ALIGNMENT = 0.02
 """Two edges lie along each other within this angle, in rad, and this fraction of the shapes'
 size."""
 LEVEL_CAP = 0.005
-"""Beyond this tilt in rad, the polygon of a cylinder's cap has a corner at the lowest point. Corners
-that are fixed in the cylinder would strike the ground as it rolls on its rim."""
+"""Beyond this tilt in rad, the polygon of a cylinder's cap has a corner at the lowest point.
+Corners that are fixed in the cylinder would strike the ground as it rolls on its rim."""
 
 
 class Face(NamedTuple):

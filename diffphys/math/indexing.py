@@ -57,6 +57,12 @@ def concatenate(trees: Sequence[Tree]) -> Tree:
     return trees[0] if len(trees) == 1 else jax.tree.map(join, *trees)
 
 
+def padded(values: Array, count: int, axis: int = 0) -> Array:
+    """Append zeros along an axis, up to `count`."""
+    widths = [(0, count - size if n == axis else 0) for n, size in enumerate(values.shape)]
+    return jnp.pad(values, widths)
+
+
 def merge(pieces: Sequence[tuple[Sequence[int], Tree]]) -> Tree:
     """Interleave pieces, each given with the places that its items take in the whole."""
     places = np.concatenate([np.asarray(place, int) for place, _ in pieces])

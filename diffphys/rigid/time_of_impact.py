@@ -49,9 +49,9 @@ substep needs more than the minimum."""
 OLD_OVERLAP = 2.0
 """A gap that closed more than this many substeps ago is an overlap, and is not rewound to."""
 LARGE_ISLAND, EARLIEST_FRACTION = 12, 1e-3
-"""An island of more unjointed bodies than the first number is not rewound to before the substep. Its
-earliest time of impact is the second, as a fraction of the substep. A heap has a late impact
-somewhere in every substep, and rewinding would keep it shaking."""
+"""An island of more bodies than the first number, in which a mechanism counts as one, is not
+rewound to before the substep. Its earliest time of impact is the second, in substeps.
+A heap has a late impact in every substep, and rewinding would keep it shaking."""
 
 
 @dataclass(frozen=True)

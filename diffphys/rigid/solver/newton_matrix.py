@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.backend.linear_algebra import path_sums, subtree_sums
+from diffphys.backend.linear_algebra import path_sums, solve_sparse, subtree_sums
 from diffphys.backend.operations import any_world, cross, product, total
 from diffphys.math.indexing import Index, concatenate, gather, per_item, scatter_add
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import SpatialVector, at_bodies
+from diffphys.rigid.solver.constraints import LinearSolver
 from diffphys.rigid.solver.links import (
     Articulations,
     Links,
@@ -25,6 +26,10 @@ from diffphys.rigid.solver.links import (
     to_six_vector,
     to_spatial,
 )
+
+ROUNDING = 2.0
+"""This many rounding errors are added to the diagonal of the matrix. Where rounding has swamped a
+light body's inertia, a step is then too short, and not too long."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,29 @@ def newton_matrix(
             else:
                 matrix = _add_between_links(matrix, trees, rows, gain)
     return matrix
+
+
+def linear_solver(
+    matrix: Array, added: Array, pattern: np.ndarray, least: Array
+) -> tuple[LinearSolver, Array]:
+    """The solver for H + diag(added), and an estimate of its relative error.
+
+    `least` is the inertia that each generalised coordinate has at least.
+    """
+    size = len(matrix)
+    flat, places = matrix.reshape(size**2, -1), np.arange(size) * (size + 1)
+    diagonal = gather(flat, places)
+    rounding = ROUNDING * jnp.finfo(matrix.dtype).eps * jnp.abs(diagonal)
+    source = np.arange(size**2)
+    source[places] = size**2 + np.arange(size)
+    stiffened = gather(jnp.concatenate([flat, diagonal + (added + rounding)]), source)
+
+    def solve(force: Array, shift: Array | None) -> Array:
+        if shift is not None:
+            force -= product(matrix[:, : len(shift)], shift, summed=1)
+        return solve_sparse(stiffened.reshape(matrix.shape), force[:, None], pattern)[:, 0]
+
+    return solve, jnp.minimum((rounding / (least + added)).max(0), 1.0)
 
 
 def _without(links: Index, dropped: Index) -> Index:

@@ -38,7 +38,7 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
     bodies: Bodies
     h: float
     stored: tuple[np.ndarray, int] | None = field(default=None, kw_only=True)
-    """If it has only some of the scene's pairs: their slots in the state, and its points in each."""
+    """If it has only some of the pairs: their slots in the state, and its points in each."""
 
     def for_step(self, motion: Motion) -> Self:
         return replace(self, pair_source=self.pair_source.for_step(motion))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.math.indexing import concatenate, gather, into_lanes, out_of_lanes
+from diffphys.math.indexing import concatenate, gather, into_lanes, out_of_lanes, padded
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.clusters import IMPACTS
 from diffphys.scene.fields import OVERFLOW
@@ -63,7 +63,7 @@ def with_slots(
     """Replace some slots of a warm start. Points that `own` lacks become zero."""
 
     def replaced(old: Array, new: Array) -> Array:
-        new = jnp.pad(new, [(0, 0), (0, old.shape[1] - new.shape[1]), (0, 0), (0, 0)])
+        new = padded(new, old.shape[1], axis=1)
         source = np.arange(len(old))
         source[rows] = len(old) + np.arange(len(rows))
         return gather(concatenate([old, new]), source)

@@ -22,7 +22,7 @@ from diffphys.rigid.bodies import Motion, SpatialVector, at_bodies, kinetic_ener
 from diffphys.systems.joints.model import JointModel, JointPoseData
 
 FLOOR, LOSS = 1e-4, 2e-3
-"""The error that is left alone, in J/kg. A loss may be larger by a fraction of the kinetic energy."""
+"""The error that is left alone, in J/kg. A loss may also be that fraction of the kinetic energy."""
 GROSS = 10.0
 """A gross gain doubles the kinetic energy, and adds this many J/kg more."""
 SMALLEST_FACTOR, LARGEST_FACTOR = 1e-8, 1.2

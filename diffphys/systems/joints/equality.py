@@ -1,6 +1,6 @@
 """Equality constraints outside the trees: the welds that close loops, gears, and users' own.
 
-This module gives their Jacobians, errors and rates of error. `rigid/solver/equalities.py` solves them.
+This module gives their Jacobians, errors and rates. `rigid/solver/equalities.py` solves them.
 """
 
 from typing import NamedTuple, Protocol

@@ -205,7 +205,7 @@ class JointModel:
         return energy.sum(0)
 
     def lock_work(self, data: JointPoseData, reaction: SpatialVector, rate: Array) -> Array:
-        """For each joint, the work of a reaction impulse at these rates of its rigid locks, in J."""
+        """For each joint, the work of a reaction impulse at these rates of its rigid locks."""
         locked = jnp.asarray(~self.forest.moves[:, :, None])
         if limits := self.properties.limits:
             rigid = (limits.lower == limits.upper) & (limits.lock_compliance <= 0)

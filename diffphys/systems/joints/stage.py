@@ -92,7 +92,7 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
         return bool(self.structure.has("restitution").any())
 
     def support(self, motion: Motion, data: JointPoseData) -> tuple[SpatialVector, SpatialVector]:
-        """The change of velocity by all constraints in the last substep, and its growth in a substep.
+        """The change of velocity by all constraints in the last substep, and its growth in one.
 
         A joint's force rotates with the joint. Taking it as constant would bias a bounce's
         gradient. A growth that rotation cannot explain is from a sudden event, and is cut down.
@@ -172,12 +172,9 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     def _coasting_work(
         self, motion: Motion, start: JointPoseData, end: JointPoseData, coasting: Coasting
     ) -> Array:
-        """For each mechanism, the energy gained on the way to an impact that no row accounts for."""
-        joints, forest, (coordinates, position_pass, last, *_) = (
-            self.joints,
-            self.joints.forest,
-            start.memory,
-        )
+        """The energy that each mechanism gained on the way to an impact, but not from its rows."""
+        joints, forest = self.joints, self.joints.forest
+        coordinates, position_pass, last, *_ = start.memory
         before = on_axes(forest, start.kinematics.to_solver_axes(coordinates.rate))
         after = on_axes(forest, end.arrival_rate)
         fraction = gather(coasting.duration, joints.owners) / joints.h
