@@ -90,7 +90,10 @@ def looped_axes(graph: Graph, refs: Refs) -> tuple[list[int], Extent]:
             if stride and stride % ITEM == 0:
                 strides[axis] = abs(stride)
         step *= refs.shape[axis]
-    return sorted(strides, key=strides.__getitem__, reverse=True), node.extent
+    axes = sorted(strides, key=strides.__getitem__, reverse=True)
+    if len(axes) == 2 and refs.shape[axes[1]] == 6 and node.extent[0] == 1:
+        return axes[:1], SCALAR  # twists that were cut from a flat vector
+    return axes, node.extent
 
 
 def split(graph: Graph, refs: Refs, layout: Layout) -> list[Node]:

@@ -28,6 +28,8 @@ class PointConstraints(ABC, Generic[Mode]):
     """Whether it is known beforehand that both sides of every slot are dynamic."""
     jacobians: tuple[Array, ...]
     """For each side, the map from its twist to the rows' velocities."""
+    separation: Vec3 | None
+    """For each slot with two sides, the vector from b's centre of mass to a's."""
     speed: Array
     """The velocity along each row before the solve, minus its target."""
     guess: Array

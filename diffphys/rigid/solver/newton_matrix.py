@@ -15,7 +15,7 @@ from jax import Array
 
 from diffphys.backend.linear_algebra import path_sums, solve_sparse, subtree_sums
 from diffphys.backend.operations import any_world, cross, product, total
-from diffphys.math.indexing import Index, concatenate, gather, per_item, scatter_add
+from diffphys.math.indexing import Index, concatenate, gather, padded, per_item, scatter_add
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import SpatialVector, at_bodies
 from diffphys.rigid.solver.constraints import LinearSolver
@@ -27,6 +27,8 @@ from diffphys.rigid.solver.links import (
     to_spatial,
 )
 
+GROUP = 6
+"""Rows of the matrix are cut into groups of this length, which the kernel compiler unrolls."""
 ROUNDING = 2.0
 """This many rounding errors are added to the diagonal of the matrix. Where rounding has swamped a
 light body's inertia, a step is then too short, and not too long."""
@@ -39,6 +41,7 @@ class PointRows:
     links: tuple[Index, ...]
     """The link on each side of each slot, or -1 if that side is not dynamic."""
     jacobians: tuple[Array, ...]
+    separation: Vec3 | None
     both_dynamic: bool
 
     def speeds(self, twists: Array) -> Array:
@@ -62,6 +65,10 @@ class PointRows:
             return np.zeros(len(self.links[0]), bool)
         return (self.links[0] >= 0) & (self.links[1] >= 0)
 
+    @property
+    def can_couple(self) -> bool:
+        return not isinstance(self.couples, np.ndarray) or bool(self.couples.any())
+
 
 def sparsity(links: Links, points: Sequence[PointRows]) -> np.ndarray:
     """The entries of H that can be other than zero."""
@@ -82,18 +89,20 @@ def newton_matrix(
     links = trees.links
     count, free = len(links.body), len(links.roots) == len(links.body)
     inertia = spatial_inertia(trees.mass, trees.inertia.array)
+    between = []
     for rows, gain in zip(points, gains, strict=True):
-        for own, jacobian in zip(rows.links, rows.jacobians, strict=True):
-            if free or not rows.both_dynamic:
-                own = own if free else _without(own, rows.couples)
-                inertia += _sum_on_links(_block(jacobian, gain, jacobian), own, count)
-    matrix = _composite_rigid_body(trees, inertia)
+        if rows.both_dynamic and not free:
+            continue
+        blocks = _slot_blocks(rows, gain)
+        for side, own in enumerate(rows.links):
+            own = own if free else _without(own, rows.couples)
+            inertia += _sum_on_links(blocks[side][side], own, count)
+        if free and rows.can_couple:
+            between.append(_between_free_bodies(rows, blocks[0][1], blocks[1][0], count))
+    matrix = sum(between, _composite_rigid_body(trees, inertia))
     for rows, gain in zip(points, gains, strict=True):
-        if not isinstance(rows.couples, np.ndarray) or rows.couples.any():
-            if free:
-                matrix += _between_free_bodies(rows, gain, count)
-            else:
-                matrix = _add_between_links(matrix, trees, rows, gain)
+        if rows.can_couple and not free:
+            matrix = _add_between_links(matrix, trees, rows, gain)
     return matrix
 
 
@@ -133,10 +142,20 @@ def _sum_on_links(values: Array, links: Index, count: int) -> Array:
     return scatter_add(gather(values, kept), links[kept], count)
 
 
-def _block(left: Array, gain: Array, right: Array) -> Array:
-    """left^T gain right, summed over the points of each slot."""
-    weighted = product(gain[..., None, :], right[:, :, None], summed=3)
-    return total(product(left[..., None, :], weighted[:, :, :, None], summed=2), 1)
+def _slot_blocks(rows: PointRows, gain: Array) -> list[list[Array]]:
+    """J^T G J of each slot, as 6 x 6 blocks for its sides. Those of b are a's, shifted."""
+    jacobian = rows.jacobians[0]
+    weighted = product(gain[..., None, :], jacobian[:, :, None], summed=3)
+    own = total(product(jacobian[..., None, :], weighted[:, :, :, None], summed=2), 1)
+    if rows.separation is None:
+        return [[own]]
+    separation = rows.separation[:, None]
+
+    def on_left(block: Array) -> Array:
+        return _shifted(block.swapaxes(1, 2), separation).swapaxes(1, 2)
+
+    on_right = _shifted(own, separation)
+    return [[own, -on_right], [-on_left(own), on_left(on_right)]]
 
 
 def _composite_rigid_body(trees: Articulations, inertia: Array) -> Array:
@@ -166,8 +185,8 @@ def _composite_rigid_body(trees: Articulations, inertia: Array) -> Array:
             add(i[below], j[below], gather(product(S_at_i, gather(V, i), summed=-2), below))
         i, root = np.nonzero(links.above[np.ix_(links.axis_link, links.roots)])
         if len(i):
-            add(of_roots[root], i[:, None], gather(_about_root(U, position), i))
-            add(i[:, None], of_roots[root], gather(_about_root(V, position), i))
+            add(of_roots[root], i[:, None], gather(_shifted(U, position), i))
+            add(i[:, None], of_roots[root], gather(_shifted(V, position), i))
     flat = scatter_add(concatenate(entries), np.concatenate(places), size**2)
     return flat.reshape(size, size, -1)
 
@@ -202,15 +221,15 @@ def _positions(trees: Articulations) -> Vec3:
     return Vec3(path_sums(trees.arm.array, trees.links.parent))
 
 
-def _about_root(wrench: Array, position: Vec3) -> Array:
+def _shifted(wrench: Array, position: Vec3) -> Array:
+    """A wrench that acts at `position`, taken about the origin."""
     force, torque = to_spatial(wrench)
     return to_six_vector(SpatialVector(force, torque + position.cross(force)))
 
 
-def _between_free_bodies(rows: PointRows, gain: Array, count: int) -> Array:
+def _between_free_bodies(rows: PointRows, upper: Array, lower: Array, count: int) -> Array:
     """The off-diagonal blocks, if every link floats."""
-    (a, b), (of_a, of_b) = rows.links, rows.jacobians
-    blocks = concatenate([_block(of_a, gain, of_b), _block(of_b, gain, of_a)])
+    (a, b), blocks = rows.links, concatenate([upper, lower])
     places = [_without(i * count + j, ~rows.couples) for i, j in ((a, b), (b, a))]
     join = np.concatenate if isinstance(a, np.ndarray) else jnp.concatenate
     matrix = _sum_on_links(blocks, join(places), count**2).reshape(count, count, 6, 6, -1)
@@ -220,7 +239,7 @@ def _between_free_bodies(rows: PointRows, gain: Array, count: int) -> Array:
 def _add_between_links(matrix: Array, trees: Articulations, rows: PointRows, gain: Array) -> Array:
     """Add J^T G J for each point between two links. The cost follows the points that touch."""
     links, position = trees.links, _positions(trees)
-    points, worlds = gain.shape[1], matrix.shape[-1]
+    points, size, worlds = gain.shape[1], len(matrix), matrix.shape[-1]
     S = jnp.tile(jnp.eye(6, dtype=matrix.dtype), (len(links.roots), 1))[..., None]
     if len(trees.axis):
         own = to_spatial(trees.axis)
@@ -241,14 +260,19 @@ def _add_between_links(matrix: Array, trees: Articulations, rows: PointRows, gai
         sides = []
         for number, (own, jacobian) in enumerate(zip(rows.links, rows.jacobians, strict=True)):
             arm = Vec3(pick(at_bodies(position, own).array, point // points))
-            wrench = _about_root(pick(jacobian.reshape(-1, *jacobian.shape[2:]), point), arm)
+            wrench = _shifted(pick(jacobian.reshape(-1, *jacobian.shape[2:]), point), arm)
             rank = pick(slots[:, number], point // points)
             moves = (first <= rank) & (rank <= last)
             sides.append(jnp.where(moves[:, None], product(S[:, None], wrench, summed=-2), 0.0))
         J = sides[0] + sides[1]
         G = jnp.where(left.any(0), pick(gain.reshape(-1, *gain.shape[2:]), point), 0.0)
-        GJ = product(G, J[:, None], summed=-2)
-        return matrix + product(J[:, None], GJ, summed=-2), left & (numbers != point)
+        GJ = in_groups(product(G, J[:, None], summed=-2).swapaxes(0, 1))
+        added = product(J[:, :, None, None], GJ, summed=1)
+        return matrix + added, left & (numbers != point)
 
-    start = matrix, touching.reshape(len(numbers), -1)
-    return jax.lax.while_loop(lambda carry: any_world(carry[1]), add_next, start)[0]
+    def in_groups(rows: Array) -> Array:
+        return padded(rows, size + -size % GROUP, axis=1).reshape(len(rows), -1, GROUP, worlds)
+
+    start = in_groups(matrix), touching.reshape(len(numbers), -1)
+    matrix, _ = jax.lax.while_loop(lambda carry: any_world(carry[1]), add_next, start)
+    return matrix.reshape(size, -1, worlds)[:, :size]

@@ -73,7 +73,9 @@ class NewtonProblem:
         self.trees = Articulations.at(links, axis, Vec3(arm), bodies, motion)
         link_of = partial(look_up, links.of_bodies(len(dynamic)))
         self.rows = [
-            PointRows(tuple(map(link_of, own.sides)), own.jacobians, own.both_dynamic)
+            PointRows(
+                tuple(map(link_of, own.sides)), own.jacobians, own.separation, own.both_dynamic
+            )
             for own in points
         ]
 

@@ -16,6 +16,7 @@ from jax import Array
 from diffphys.backend.operations import product
 from diffphys.math import safe_math
 from diffphys.math.indexing import Index
+from diffphys.math.vectors import Vec3
 from diffphys.rigid.solver.constraints import PointConstraints
 from diffphys.systems.contact.contact_cache import ContactRows
 from diffphys.systems.contact.materials import ContactMaterial
@@ -41,6 +42,7 @@ class CoulombContacts(PointConstraints[ContactMode]):
     sides: tuple[Index, ...]
     both_dynamic: bool
     jacobians: tuple[Array, ...]
+    separation: Vec3 | None
     speed: Array
     guess: Array
     applied: Array | None

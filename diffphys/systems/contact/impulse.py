@@ -32,7 +32,7 @@ from diffphys.systems.contact.model import IterativeContact, safe_overlap, slot_
 from diffphys.systems.contact.passes import ContactPositionPass, ContactVelocityPass
 from diffphys.systems.contact.points import closing_speed, find_points, match_contacts
 from diffphys.systems.contact.rolling import rolling_slip
-from diffphys.systems.contact.rows import ContactPoseData, prepare_constraints
+from diffphys.systems.contact.rows import ContactPoseData, free_response, prepare_constraints
 from diffphys.systems.contact.solver import ContactProblem
 
 # Overlap is removed as if by a spring with a period of 8 substeps and a damping ratio of 10. A
@@ -68,8 +68,12 @@ class ImpulseContact(
     """For Newton's method, the mass of the bodies that each body is tied to. None for sweeps."""
 
     @property
+    def swept(self) -> bool:
+        return self.held is None
+
+    @property
     def bounces(self) -> bool:
-        return self.bouncy or self.held is None
+        return self.bouncy or self.swept
 
     def sides(self, data: ContactPoseData) -> tuple[Index, ...]:
         return data.slots.sides
@@ -83,9 +87,9 @@ class ImpulseContact(
         active = (data.memory.loaded | (gap < self.threshold * self.h)) & (time_fraction > 0)
         if self._pushes_out(data):
             gap = safe_math.at_least(gap, -self._shallow)
-        if self.held is not None:  # a hard push against a jam would be too large to take back
+        if not self.swept:  # a hard push against a jam would be too large to take back
             gap = safe_math.at_least(gap, -self._shallow - gap)
-        slop = 0.0 if self.held is None else SLOP * self.threshold * self.h
+        slop = 0.0 if self.swept else SLOP * self.threshold * self.h
         allowed = jnp.where(gap > slop, gap - (1 - BAUMGARTE) * slop, BAUMGARTE * gap) / self.h
         speed = solver.along_normal(allowed, data.memory.total_impulse)
         if self.has_rims:
@@ -146,9 +150,7 @@ class ImpulseContact(
     def support(self, motion: Motion, data: ContactPoseData) -> tuple[SpatialVector, None] | None:
         if self.jointed:
             return None
-        slots, contacts, memory = data
-        weighted = solver.velocity_change(slots, contacts, memory.total_impulse)
-        return contacts.weights.velocity(weighted), None
+        return free_response(data, data.memory.total_impulse, self.bodies, motion), None
 
     def gaps(self, motion: Motion, data: ContactPoseData, moved: bool) -> Gaps:
         slots, points, memory = data.slots, data.contacts.points, data.memory
@@ -170,7 +172,7 @@ class ImpulseContact(
     ) -> ContactImpact:
         assert gaps is not None and active is not None
         slots, points = data.slots, gaps.geometry
-        contacts = prepare_constraints(slots, points, self.bodies, motion)
+        contacts = prepare_constraints(slots, points, self.bodies, motion, self.swept)
         at_impact = ContactPoseData(slots, contacts, match_contacts(slots, data.memory, points))
         method: ContactMethod = Sweeps(max(self.sweeps, IMPACT_SWEEPS))
         if self.held is not None:  # any body can be behind a contact that is hit

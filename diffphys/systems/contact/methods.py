@@ -116,7 +116,9 @@ class Newton(NamedTuple):
         guess = applied * 2.0 if applied and self.h and self.jointed else last
         penalty, mass = self.weights(data)
         minimum = 0.0 if problem.values is None else problem.values
-        arrays = contacts.jacobians(slots), problem.speed.array, guess.array
+        arm, *other = contacts.points.arms
+        separation = (other[0] - arm)[:, 0] if other else None
+        arrays = contacts.jacobians(slots), separation, problem.speed.array, guess.array
         rest = last, penalty, mass, problem.active, minimum, slots.material
         values: Any = *arrays, applied and applied.array, *rest
         if not slots.from_broad_phase:

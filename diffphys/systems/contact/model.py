@@ -40,6 +40,11 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
     stored: tuple[np.ndarray, int] | None = field(default=None, kw_only=True)
     """If it has only some of the pairs: their slots in the state, and its points in each."""
 
+    @property
+    def swept(self) -> bool:
+        """Whether it needs the rows' effective masses, as all but Newton's method does."""
+        return True
+
     def for_step(self, motion: Motion) -> Self:
         return replace(self, pair_source=self.pair_source.for_step(motion))
 
@@ -67,7 +72,7 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
     def at_pose(self, motion: Motion, memory: ContactWarmStart) -> ContactPoseData:
         slots, memory = self.pair_source.slots(motion, memory)
         points = find_points(slots, self.bodies, motion)
-        contacts = prepare_constraints(slots, points, self.bodies, motion)
+        contacts = prepare_constraints(slots, points, self.bodies, motion, self.swept)
         memory = match_contacts(slots, memory, points, keep_arms=self.stored is not None)
         return ContactPoseData(slots, contacts, memory)
 

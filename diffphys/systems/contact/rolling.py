@@ -15,7 +15,7 @@ from diffphys.math import safe_math
 from diffphys.rigid.bodies import Bodies, Motion, gather_sides
 from diffphys.systems.contact import solver
 from diffphys.systems.contact.contact_cache import ContactRows
-from diffphys.systems.contact.rows import ContactPoseData
+from diffphys.systems.contact.rows import ContactPoseData, free_response
 
 NORMAL_SHARE = 0.95
 """Along the normal, only this share of the velocity is mirrored, and only in overlap. All of it
@@ -29,8 +29,8 @@ def rolling_slip(data: ContactPoseData, bodies: Bodies, motion: Motion, h: float
     """The velocities that repeating the last velocity pass would give, at the points that stick."""
     slots, contacts, memory = data
     total = memory.total_impulse
-    change = solver.velocity_change(slots, contacts, total - memory.position_impulse)
-    speed = contacts.speeds(slots, motion.velocity.plus(contacts.weights.velocity(change)))
+    change = free_response(data, total - memory.position_impulse, bodies, motion)
+    speed = contacts.speeds(slots, motion.velocity.plus(change))
     each = zip(
         gather_sides(slots.sides, motion.velocity.angular), contacts.points.arms, strict=True
     )

@@ -17,9 +17,14 @@ from diffphys.collision.closest_point import contact_axes
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather, scatter_add
 from diffphys.math.vectors import Mat3, Vec3
-from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, at_bodies, gather_sides
+from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, at_bodies, gather_sides, response
 from diffphys.systems.contact.contact_cache import ContactRows, ContactSlots, ContactWarmStart
-from diffphys.systems.contact.points import ManifoldPoints, relative_velocity
+from diffphys.systems.contact.points import (
+    ManifoldPoints,
+    contact_load,
+    relative_velocity,
+    side_loads,
+)
 
 
 class MassWeights(NamedTuple):
@@ -43,14 +48,29 @@ class RowCoefficients(NamedTuple):
     """The change in each row's velocity that a unit normal impulse at the same point causes."""
 
 
+class SweptRows(NamedTuple):
+    weights: MassWeights
+    rows: RowCoefficients
+
+
 class ContactConstraints(NamedTuple):
     """Contact points with all that the solver needs of them."""
 
     points: ManifoldPoints
     axes: Mat3
     """The contact frame of each point: its normal and two tangents."""
-    weights: MassWeights
-    rows: RowCoefficients
+    swept: SweptRows | None
+    """What sweeps and penalty contact need besides."""
+
+    @property
+    def weights(self) -> MassWeights:
+        assert self.swept
+        return self.swept.weights
+
+    @property
+    def rows(self) -> RowCoefficients:
+        assert self.swept
+        return self.swept.rows
 
     def speeds(self, slots: ContactSlots, velocity: SpatialVector) -> ContactRows:
         """The velocity along each row."""
@@ -87,8 +107,10 @@ def has_angular_rows(slots: ContactSlots) -> bool:
 
 
 def prepare_constraints(
-    slots: ContactSlots, points: ManifoldPoints, bodies: Bodies, motion: Motion
+    slots: ContactSlots, points: ManifoldPoints, bodies: Bodies, motion: Motion, swept: bool
 ) -> ContactConstraints:
+    if not swept:
+        return ContactConstraints(points, contact_axes(points.normal), None)
     weights = MassWeights(bodies.inverse_root_mass, motion.axes @ bodies.inverse_root)
     axes, along, about = contact_axes(points.normal), [], []
     for sign, weight, arm in zip(
@@ -108,9 +130,16 @@ def prepare_constraints(
     jacobian = _concatenate(blocks, -3)
     coupling = ContactRows(product(jacobian, jacobian[:, :, :1], summed=-2))
     effective_mass = ContactRows(_concatenate([_effective_masses(block) for block in blocks], -2))
-    return ContactConstraints(
-        points, axes, weights, RowCoefficients(jacobian, effective_mass, coupling)
-    )
+    rows = RowCoefficients(jacobian, effective_mass, coupling)
+    return ContactConstraints(points, axes, SweptRows(weights, rows))
+
+
+def free_response(
+    data: ContactPoseData, impulse: ContactRows, bodies: Bodies, motion: Motion
+) -> SpatialVector:
+    """The change of velocity that impulses along the rows would cause in free bodies."""
+    loads = side_loads(data.contacts.points, *data.contacts.in_world(impulse))
+    return response(bodies, motion, contact_load(data.slots, loads, len(bodies.mass)))
 
 
 def mass_splitting_count(

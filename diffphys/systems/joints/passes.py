@@ -140,7 +140,7 @@ class JointVelocityPass(JointPass):
         total = jax.tree.map(
             lambda *each: sum(each), first.impulses, second.impulses, before_impact
         )
-        half = jax.tree.map(lambda own, rest: own + rest / 2, first.impulses, before_impact)
+        half = first.impulses._replace(change=first.impulses.change.plus(before_impact.change, 0.5))
         return self._with_work(second, found, self.data.arrival_rate, found.rate)._replace(
             coordinates=self.joints.break_overloaded(memory.coordinates, total.reaction),
             position_pass=first._replace(impulses=half),
