@@ -40,6 +40,7 @@ ON_DATA = {
     "knit_stretch": "knit_stretch",
     "table_tennis": "table_tennis",
     "robot_files": "robot_models",
+    "passive_worlds": "robot_models",
 }
 
 
@@ -52,6 +53,8 @@ def commands(data: Path | None) -> Iterator[tuple[str, list[str] | None]]:
             yield name, None
         elif name == "robot_files":
             yield name, sorted(str(f) for f in path.rglob("*") if _is_robot(f))
+        elif name == "passive_worlds":
+            yield name, ["--robots", str(path / "mjcf" / "gymnasium"), "--worlds", "7000"]
         else:
             yield name, [str(path)]
 

@@ -70,7 +70,12 @@ def derive_joints(
         break_load=_break_loads(values) if structure.breakable.any() else None,
         limited=limited,
         bounded=limited or values.given("friction", "max_effort", *BREAK_FIELDS),
-        closed=not (topology.moves("kinematic").any() or structure.gears or has_constraints),
+        closed=not (
+            topology.moves("kinematic").any()
+            or topology.shapes.breakable
+            or structure.gears
+            or has_constraints
+        ),
         alone=not topology.shapes.pairs,
         threshold=topology.restitution_threshold,
         h=topology.h,
