@@ -1,13 +1,18 @@
 """The engine's own primitives against plain JAX, and its indexing against NumPy."""
 
+from functools import partial
+
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.test_util import check_grads
 from numpy.testing import assert_allclose
+from support.sparse import PARENTS, PATTERNS, SIZE, dominant
 
 from diffphys.backend import compiled, fused
+from diffphys.backend.linear_algebra import path_sums, solve_sparse, subtree_sums
 from diffphys.backend.operations import cross, product
 from diffphys.math.fixed_point import fixed_point
 from diffphys.math.indexing import gather, scatter_add
@@ -52,6 +57,58 @@ def test_primitive_matches_plain_jax_under_every_transformation(ours, plain):
     found, expected = (jax.jit(jax.vmap(f, (None, 1)))(A, many) for f in (ours, plain))
     assert_allclose(found, expected, atol=2e-5)
     check_grads(jax.jit(ours), (A, B), order=2, eps=0.01, atol=1e-2, rtol=1e-2)
+
+
+def assert_same_under_transformations(ours, plain, backend, *shapes):
+    """The value, `jvp`, `grad`, and `vmap` over each operand and over both."""
+
+    def transformed(function, a, b, tangents, many_a, many_b):
+        return [
+            jax.jvp(function, (a, b), tangents),
+            jax.grad(lambda a, b: jnp.sin(function(a, b)).sum(), (0, 1))(a, b),
+            jax.vmap(function, (2, None))(many_a, b),
+            jax.vmap(function, (None, 0))(a, many_b),
+            jax.vmap(function, (2, 0))(many_a, many_b),
+        ]
+
+    random = np.random.default_rng(1)
+    a, b = (random.normal(size=(5, *shape)).astype("f4") for shape in shapes)
+    operands = a[0], b[0], (a[1], b[1]), np.moveaxis(a[2:], 0, 2), b[2:]
+    found = jax.jit(compiled(partial(transformed, ours), backend))(*operands)
+    expected = jax.jit(partial(transformed, plain))(*operands)
+    chex.assert_trees_all_close(found, expected, rtol=1e-5, atol=2e-5)
+
+
+BACKENDS = ["xla", pytest.param("native", marks=pytest.mark.slow)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_tree_sums_match_a_dense_product_under_every_transformation(backend):
+    count = len(PARENTS)
+    to_parent = PARENTS[:, None] == np.arange(count)
+    paths = np.linalg.inv(np.eye(count) - to_parent)  # the sum of all powers of `to_parent`
+
+    def ours(a, b):
+        return subtree_sums(a, PARENTS) * path_sums(b, PARENTS)
+
+    def plain(a, b):
+        return jnp.tensordot(paths.T, a, 1) * jnp.tensordot(paths, b, 1)
+
+    assert_same_under_transformations(ours, plain, backend, (count, 3, 2), (count, 3, 2))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("sparsity", ["banded", "arrow", "dense"])
+def test_sparse_solve_matches_a_dense_one_under_every_transformation(sparsity, backend):
+    pattern = PATTERNS[sparsity]
+
+    def ours(a, b):
+        return solve_sparse(dominant(a, pattern), b, pattern)
+
+    def plain(a, b):
+        return jax.vmap(jnp.linalg.solve, -1, -1)(dominant(a, pattern), b)
+
+    assert_same_under_transformations(ours, plain, backend, (SIZE, SIZE, 2), (SIZE, 2, 2))
 
 
 def test_a_settled_start_still_gets_the_whole_derivative():

@@ -9,9 +9,11 @@ import pytest
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from support.guard_pages import check
+from support.sparse import PARENTS, PATTERNS, SIZE, dominant
 
 from diffphys.backend import compiled
 from diffphys.backend.compiler.translate import PRIMITIVES, bodies
+from diffphys.backend.linear_algebra import path_sums, solve_sparse, subtree_sums
 from diffphys.backend.operations import any_world, cross, product
 from diffphys.backend.static_scatter import route
 
@@ -103,6 +105,14 @@ def routes(a):
     return route(a, sources, targets, len(a) + 1), route(a, sources, targets // 9, 3)
 
 
+def tree_sums(a):
+    return subtree_sums(a, PARENTS), path_sums(a, PARENTS)
+
+
+def sparse_solves(a, b):
+    return [solve_sparse(dominant(a, pattern), b, pattern) for pattern in PATTERNS.values()]
+
+
 def sorting(a, b):
     ties = jnp.round(a)
     return jnp.sort(a), jnp.argsort(ties, 0), lax.top_k(a, 3), lax.sort([ties, b], num_keys=2)
@@ -183,6 +193,8 @@ ROUNDED = {
     "long reductions": (reductions, numbers(37, 15)),
     "products": (products, numbers(19, 3, 2), numbers(19, 3, 2, seed=1)),
     "routes": (routes, numbers(21, 3)),
+    "tree sums": (tree_sums, numbers(len(PARENTS), 6, 1)),
+    "sparse solves": (sparse_solves, numbers(SIZE, SIZE, 1), numbers(SIZE, 2, 1, seed=1)),
     "loops": (loops, numbers(6, 19), numbers(dtype="i4")),
     "scalar loops": (loops, numbers(6, 3), numbers(dtype="i4")),
     "branches": (branches, numbers(19), indices(size=3)),

@@ -57,7 +57,7 @@ def test_order_on_an_oscillator_and_on_a_tumbling_body(integrator, order):
             axes = rotation(end["top.orientation"][16 * slower]).as_matrix()
             swing = np.hypot(x - 1 - 0.1 * np.cos(1), v * slower + 0.1 * np.sin(1))
             errors.append((swing, np.linalg.norm(axes.ravel() - tumbled(1.0))))
-    free = 2 if integrator == "symplectic_euler" else order  # without torque it is Verlet
+    free = 4 if integrator in ("symplectic_euler", "verlet") else order  # their drift is RK4
     assert_allclose(np.log2(np.divide(*errors)), (order, free), atol=0.1)
 
 

@@ -118,36 +118,33 @@ def test_tree_solve_with_armatures_and_any_ordered_axes_matches_a_dense_solve():
     count, lanes = len(forest.joint), forest.parents.shape[1]
     real, massive = forest.axis >= 0, forest.body >= 0
     axis = random.normal(size=(count, 6)) * real[:, None]  # screws of any direction and place
-    arm, push, offset = (random.normal(size=(count, size)) for size in (3, 6, 6))
-    mass, drive, armature = random.uniform(0.5, 2, (3, count))
+    arm, (impulse, shift) = random.normal(size=(count, 3)), random.normal(size=(2, count))
+    mass, armature = random.uniform(0.5, 2, (2, count))
     roots = random.normal(size=(count, 3, 3))
     mass, turning = mass * massive, (roots @ roots.mT + np.eye(3)) * massive[:, None, None]
 
-    maps = np.zeros((count, 6, count + 1))  # from all rates, and a 1, to each node's velocity
+    maps = np.zeros((count, 6, count))  # from all rates to each node's velocity
     for node, lane in enumerate(forest.parents.ravel()):
         if node >= lanes:
             above = maps[(node // lanes - 1) * lanes + lane]
             maps[node] = np.vstack([above[:3] + np.cross(above[3:].T, arm[node]).T, above[3:]])
-        maps[node][:, [node, -1]] += np.c_[axis[node], offset[node]]
-    jacobian, bias = np.split(maps.reshape(-1, count + 1), [count], axis=1)
+        maps[node][:, node] += axis[node]
+    jacobian = maps.reshape(-1, count)
     inertia = block_diag(
         *(block_diag(m * np.eye(3), t) for m, t in zip(mass, turning, strict=True))
     )
-    rates = np.linalg.solve(
-        jacobian.T @ inertia @ jacobian + np.diag(armature),
-        drive + jacobian.T @ (push.ravel() - inertia @ bias[:, 0]),
-    )
+    matrix = jacobian.T @ inertia @ jacobian  # without the armature, which does not resist a shift
+    rates = np.linalg.solve(matrix + np.diag(armature), impulse - matrix @ shift)
 
     @jax.jit
     def solve(*arrays):
-        *fields, armature, push, drive, offset = (jnp.asarray(a)[..., None] for a in arrays)
-        nodes = aba.AbaNodes(*fields, 0 * drive, 0 * drive)
+        *fields, armature, impulse, shift = (jnp.asarray(a)[..., None] for a in arrays)
+        nodes = aba.AbaNodes(*fields)
         factors = aba.factor(forest.parents, nodes, armature)
-        return aba.solve(forest.parents, nodes, factors, push, drive, offset)
+        return aba.solve(forest.parents, nodes, factors, impulse, shift)
 
-    found = solve(axis, arm, mass, turning, armature, push, drive, offset)
-    assert_allclose(found.rate[:, 0], rates, rtol=1e-3, atol=1e-3)
-    assert_allclose(found.velocity.ravel(), jacobian @ rates + bias[:, 0], rtol=1e-3, atol=1e-3)
+    found = solve(axis, arm, mass, turning, armature, impulse, shift)
+    assert_allclose(found[:, 0], rates, rtol=1e-3, atol=1e-3)
 
 
 def test_perturbing_a_joint_moves_its_body():
