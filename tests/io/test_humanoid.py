@@ -1,5 +1,6 @@
-"""An imported humanoid, limp, in flight and on a floor."""
+"""An imported humanoid: limp, in flight and on a floor, and driven into itself."""
 
+import jax
 import mujoco
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from numpy.testing import assert_allclose
 from support.mujoco_reference import coordinates, smooth_model
 
 import diffphys as dp
+from diffphys.systems.contact.system import ContactSystem
 
 pytestmark = pytest.mark.slow
 LIMBS = """
@@ -56,3 +58,28 @@ def test_it_flies_as_in_mujoco_and_comes_to_lie_on_the_floor(tmp_path):
     assert not path.final["diverged"]
     assert path["energy"].max() <= path["energy"][0] * 1.001
     assert 0.11 < path["torso.position"][-1, 2] < 0.3
+
+
+def test_its_limbs_do_not_pass_through_each_other(tmp_path):
+    """Random torques drive it while it falls over. MuJoCo measures the gaps in each pose."""
+    text = HUMANOID.replace('conaffinity="0"', 'conaffinity="1"')
+    (file := tmp_path / "humanoid.xml").write_text(text)
+    (state, params), model = dp.load(file), mujoco.MjModel.from_xml_string(text)
+    assert any(group.only_near for group in params._static.find(ContactSystem).structure.groups)
+    names, random = [name for name, *_ in coordinates(model, state)], np.random.default_rng(0)
+    vary = {
+        name.replace(".angle", ".torque"): random.normal(0, 10, (64, 4)).repeat(90, 1)
+        for name in names
+    }
+    path = jax.device_get(dp.rollout_batch(state, params, vary=vary, record=names))
+    assert not path.final["diverged"].any() and not path.final["overflow"].any()
+
+    data, gaps = mujoco.MjData(model), {}
+    for angles in np.stack([path[name] for name in names], -1).reshape(-1, len(names)):
+        data.qpos[7:] = angles  # the torso stays where it starts, clear of the floor
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        for pair, gap in zip(map(tuple, data.contact.geom), data.contact.dist, strict=True):
+            gaps[pair] = min(gap, gaps.get(pair, 0.0))
+    assert len(gaps) > 8  # more pairs have touched than there are slots
+    assert min(gaps.values()) > -3e-3

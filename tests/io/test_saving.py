@@ -1,6 +1,9 @@
 """Trajectories and states on disk."""
 
+import warnings
+
 import chex
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -8,6 +11,7 @@ from support.linkages import Y
 from support.reference import ROOT
 
 import diffphys as dp
+from diffphys.io.npz import read_archive, write_archive
 
 RANDOM = np.random.default_rng(0)
 
@@ -91,6 +95,19 @@ def test_restored_run_continues_bit_for_bit(tmp_path):
         dp.read_state(tmp_path / "state.npz", dp.load(ROOT / "configs/ball.toml")[1])
     with pytest.raises(dp.DiffphysError, match="holds a state, and not a trajectory"):
         dp.read_trajectory(tmp_path / "state.npz")
+
+
+def test_state_from_before_some_solver_memory_was_added_loads_without_a_warning(tmp_path):
+    state, params = flail()
+    state, file = jax.tree.map(lambda table: table + 0.25, state), tmp_path / "state.npz"
+    dp.write_state(file, state)
+    groups, index = read_archive(file, "state", ("values", "memory"))
+    added = {table.key for table in state._layout.tables if table.added}
+    assert added >= {"solver_residual", "joint_effort", "joint_energy_error"}
+    zeros = {key: 0 * groups["memory"].pop(key) for key in added}
+    write_archive(file, "state", groups, layout=index["layout"])
+    with warnings.catch_warnings(action="error"):
+        chex.assert_trees_all_equal(dp.read_state(file, params), state._with(zeros))
 
 
 def test_batch_of_states_reads_back(tmp_path):

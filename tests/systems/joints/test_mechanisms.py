@@ -43,6 +43,11 @@ def test_chain_with_a_heavy_end_stays_closed_and_gains_no_energy(chains):
     assert chains["energy"][1].max() < 1e-5 * G * (8.1 + 190)
 
 
+def test_chain_with_100_times_the_mass_at_its_end_keeps_its_energy_for_ten_seconds(chains):
+    """Its energy starts at zero, and the scale is what it releases in falling to the vertical."""
+    assert abs(chains["energy"][1]).max() < 0.02 * G * (8.1 + 190)
+
+
 def test_hanging_chain_loads_its_top_joint_with_its_weight(chains):
     assert_allclose(chains["link0_joint.reaction_force"][2, 1:], [(0, 0, 1069.3)] * 2400, atol=1.0)
 
