@@ -79,10 +79,8 @@ def assert_same_under_transformations(ours, plain, backend, *shapes):
     chex.assert_trees_all_close(found, expected, rtol=1e-5, atol=2e-5)
 
 
-BACKENDS = ["xla", pytest.param("native", marks=pytest.mark.slow)]
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["xla", "native"])
 def test_tree_sums_match_a_dense_product_under_every_transformation(backend):
     count = len(PARENTS)
     to_parent = PARENTS[:, None] == np.arange(count)
@@ -97,7 +95,8 @@ def test_tree_sums_match_a_dense_product_under_every_transformation(backend):
     assert_same_under_transformations(ours, plain, backend, (count, 3, 2), (count, 3, 2))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["xla", "native"])
 @pytest.mark.parametrize("sparsity", ["banded", "arrow", "dense"])
 def test_sparse_solve_matches_a_dense_one_under_every_transformation(sparsity, backend):
     pattern = PATTERNS[sparsity]

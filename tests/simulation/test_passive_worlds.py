@@ -14,4 +14,4 @@ def test_no_passive_world_gains_energy_escapes_diverges_or_lacks_a_gradient(scen
     script = runpy.run_path(str(ROOT / "experiments/passive_worlds.py"))
     found = script["campaign"](script["scenes"](None)[scene], WORLDS, chunk=WORLDS)
     assert found["worlds"] == WORLDS
-    assert not any(found[fault] for fault in script["FAULTS"]), found
+    assert not any(found[fault] for fault in script["FAULTS"]), str(found)
