@@ -81,6 +81,7 @@ class Stages:
             topology.h,
             self._participants(),
             data,
+            passive_supports=not (topology.links or topology.moves("kinematic").any()),
         )
         after, changed, time_fraction, residual = solver.resolve_impacts(
             motion, lambda: self.acceleration(motion, data)[0]

@@ -46,6 +46,8 @@ SIMULTANEOUS = 0.5
 MIN_NEWTON_STEPS, MAX_NEWTON_STEPS = 2, 8
 """The Newton iterations for a time of impact. Only a body that moves about its own thickness in a
 substep needs more than the minimum."""
+MAX_GAIN = 1e-4
+"""The fraction of the kinetic energy that such supports may add on the way to an impact."""
 OLD_OVERLAP = 2.0
 """A gap that closed more than this many substeps ago is an overlap, and is not rewound to."""
 LARGE_ISLAND, EARLIEST_FRACTION = 12, 1e-3
@@ -65,6 +67,8 @@ class ImpactSolver:
     systems: Mapping[str, ImpactParticipant[Any, Any, Any]]
     """The participants by name."""
     data: Mapping[str, Any]
+    passive_supports: bool
+    """Whether only contacts between free and static bodies support them, and so do no work."""
 
     def resolve_impacts(
         self, motion: Motion, acceleration: Callable[[], SpatialVector]
@@ -107,6 +111,8 @@ class ImpactSolver:
             )
             gain -= work(self.bodies, motion, external.times(duration), mean)
             coasting = Coasting(duration, gain)
+            if self.passive_supports:
+                at_impact = self._without_gain(at_impact, gain, support.times(duration))
             change, outcomes, residual = self._solve_impulses(at_impact, coasting)
             after = select(has_impact, kick(at_impact.motion, change), motion)
             residual = zero[0] if residual is None else jnp.where(has_impact.any(0), residual, 0.0)
@@ -127,6 +133,12 @@ class ImpactSolver:
             for name, system in systems.items()
         }
         return after, resumed, time_fraction, residual
+
+    def _without_gain(self, at_impact: Approach, gain: Array, support: SpatialVector) -> Approach:
+        """Take the support back if it has added energy, as that from a sudden event can."""
+        motion = at_impact.motion
+        gained = total(gain, 0) > MAX_GAIN * total(kinetic_energy(self.bodies, motion), 0)
+        return at_impact._replace(motion=kick(motion, support, -1.0 * gained[None]))
 
     def _estimate_impact_times(self, gaps: Gaps) -> Array:
         """The time of impact of each gap in s, extrapolated linearly from the substep's start."""
