@@ -69,6 +69,8 @@ def solve(
         transmitted = -problem.trees.transmitted(unbalanced)[: len(joints.links.body)]
         name = next(name for name in constraints if name not in points)
         impulses[name] = TreeSolution(problem.rates(found), found.on_axes, transmitted)
+    else:  # rounding in the linear solve must not change the bodies' total momentum
+        twists += jax.lax.stop_gradient(problem.free_correction(twists, found.at_points))
     change = problem.trees.links.mean(twists, len(dynamic))
     return Solution(to_spatial(change), impulses, residual)
 

@@ -92,11 +92,8 @@ class NewtonProblem:
 
         velocity, at_points = zero.repeat(links.size, 0), [wide(own.guess) for own in self.points]
         if joints is None:
-            wrench = to_spatial(self.unbalanced(self.trees.twists(velocity), at_points, None))
-            change = response(*gather((self.bodies, self.motion), links.body), wrench)
-            return Iterate(
-                to_six_vector(change).reshape(velocity.shape), at_points, None, None, None
-            )
+            change = self.free_correction(self.trees.twists(velocity), at_points)
+            return Iterate(change.reshape(velocity.shape), at_points, None, None, None)
         if joints.expected and not self.is_linear:
             of_roots = at_bodies(to_six_vector(joints.expected), links.body[links.roots])
             of_roots = of_roots.reshape(-1, zero.size)
@@ -123,6 +120,12 @@ class NewtonProblem:
         if self.equalities and equality is not None:
             wrench += product(self.equalities.on_links, equality[:, None, None], summed=0)
         return wrench
+
+    def free_correction(self, twists: Array, at_points: list[Array]) -> Array:
+        """What the twists of bodies without joints lack of the response to these impulses."""
+        wrench = to_spatial(self.unbalanced(twists, at_points, None))
+        bodies, motion = gather((self.bodies, self.motion), self.trees.links.body)
+        return to_six_vector(response(bodies, motion, wrench))
 
     def modes(self, x: Iterate, viscous: Array | np.bool_ = np.False_) -> tuple[Modes, Array]:
         """The modes at an iterate, and by how much it violates any law."""

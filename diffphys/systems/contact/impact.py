@@ -23,8 +23,9 @@ ContactOutcome = tuple[ContactConstraints, ContactWarmStart] | None
 """The contact constraints and their warm start, at the pose of an impact."""
 
 
-YIELD = 1e-3
-"""Compression is repeated if the penalty has let a point keep this fraction of the approach."""
+YIELD, ELASTIC_YIELD = 1e-3, 1e-5
+"""Compression is repeated if the penalty has let a point keep this fraction of the approach. The
+second is for a point that bounces, whose rebound would fall short by as much."""
 
 
 class ContactImpact(NamedTuple):
@@ -47,8 +48,7 @@ class ContactImpact(NamedTuple):
     def constraints(
         self, so_far: ContactRows, expands: Array, change: SpatialVector
     ) -> Constraints:
-        restitution = self.data.slots.material.restitution
-        assert restitution is not None
+        restitution = self._restitution
         problem = ContactProblem(self.speed, self.active, so_far.normal * restitution * expands)
         last = so_far * jnp.where(expands, restitution, 1.0)
         return self.method.pose(self.data, problem, last, -so_far * expands)
@@ -60,15 +60,22 @@ class ContactImpact(NamedTuple):
         if not isinstance(self.method, Newton):
             return impulse, jnp.array(True)
         kept = jnp.abs((impulse - so_far).normal) / self.method.weights(self.data)[0].normal
+        kept /= jnp.where(self._restitution > 0, ELASTIC_YIELD, YIELD)
         approach = jnp.where(self.active, -self.speed.normal, 0.0)
         kept, approach = (self._by_world(own).max(0) for own in (kept, approach))
-        return impulse, kept > YIELD * safe_math.at_least(approach, 0.1)
+        return impulse, kept > safe_math.at_least(approach, 0.1)
 
     def energy(self, impulse: ContactRows) -> tuple[Array, float]:
         return total(self._by_world(-impulse.dot(self.speed)), 0), 0.0
 
     def outcome(self, impulse: ContactRows) -> ContactOutcome:
         return impact_outcome(_record_impacts(self.data, self.motion, impulse.normal))
+
+    @property
+    def _restitution(self) -> Array:
+        restitution = self.data.slots.material.restitution
+        assert restitution is not None
+        return restitution
 
     def _by_world(self, of_points: Array) -> Array:
         return of_points.reshape(-1, self.motion.position.x.shape[-1])
