@@ -45,6 +45,8 @@ SOFTNESS = 1 / (_OMEGA_H * (2 * _DAMPING_RATIO + _OMEGA_H))
 SLOP = 0.2
 """For Newton's method, a gap below this fraction of the restitution threshold times the substep is
 closed as slowly as an overlap is opened. Rounding then cannot unload a point that rests."""
+SHALLOW_SPEED = 0.15
+"""The highest speed at which the position pass removes an overlap, in m/s."""
 PUSH_OUT = 0.04
 """The fraction of a deep overlap that one substep removes."""
 IMPACT_SWEEPS = 5
@@ -202,8 +204,8 @@ class ImpulseContact(
 
     @property
     def _shallow(self) -> float:
-        """The overlap, in m, that the position pass removes at the restitution threshold."""
-        return self.threshold * self.h / BAUMGARTE
+        """The deepest overlap that the position pass acts on, in m. A push-out begins at half."""
+        return SHALLOW_SPEED * self.h / BAUMGARTE
 
     def _pushes_out(self, data: ContactPoseData) -> bool:
         """With fixed points of lone bodies on planes, the velocity pass takes back any push."""
