@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.backend.operations import any_world
+from diffphys.backend.operations import any_world, product
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather, scatter_add
 from diffphys.math.vectors import Tree, Vec3
 from diffphys.rigid.bodies import Motion, SpatialVector, at_bodies, kinetic_energy, lever_arm
-from diffphys.systems.joints.model import JointModel, JointPoseData
+from diffphys.systems.joints.model import JointModel, JointPoseData, JointWarmStart
 
 FLOOR, LOSS = 1e-4, 2e-3
 """The error that is left alone, in J/kg. A loss may also be that fraction of the kinetic energy."""
@@ -71,7 +71,7 @@ def project_energy(
     error = data.memory.energy_error + of_contacts
     count, mass = len(bodies.mass), mechanisms.sum_bodies(bodies.mass)
 
-    def projected() -> tuple[SpatialVector, Array]:
+    def projected() -> tuple[SpatialVector, Array, Array]:
         momentum = mechanisms.sum_bodies(motion.velocity.linear * bodies.mass)
         travel = momentum * (mechanisms.floats[:, None] / mass)
         relative = motion.velocity.plus(_frame(joints, mechanisms, motion, travel), -1.0)
@@ -86,14 +86,29 @@ def project_energy(
         linear, angular = motion.velocity.plus(relative, mechanisms.at_bodies(scale - 1, count))
         rest = safe_math.at_least(error - kept - energy, 0.0)
         slowed = travel * (_scale(rest, momentum.dot(travel) / 2, mass) - 1)
-        return SpatialVector(linear + mechanisms.at_bodies(slowed, count), angular), kept
+        return SpatialVector(linear + mechanisms.at_bodies(slowed, count), angular), kept, scale
 
     needed = any_world(error > GROSS * mass if before_drift else jnp.abs(error) > FLOOR * mass)
-    velocity, error = jax.lax.cond(needed, projected, lambda: (motion.velocity, error))
+    velocity, error, scale = jax.lax.cond(
+        needed, projected, lambda: (motion.velocity, error, jnp.ones_like(error))
+    )
     if before_drift:  # the velocity pass can still take the contacts' work back
         error -= of_contacts
     memory = data.memory._replace(energy_error=error, contact_work=work * before_drift)
+    if before_drift:
+        memory = _scaled_memory(mechanisms, memory, scale, count)
     return motion._replace(velocity=velocity), data._replace(memory=memory)
+
+
+def _scaled_memory(
+    mechanisms: Mechanisms, memory: JointWarmStart, scale: Array, count: int
+) -> JointWarmStart:
+    """Scale the armatures' rates, and the change that the next substep would expect again."""
+    coordinates, first = memory.coordinates, memory.position_pass
+    rate = product(coordinates.rate, gather(scale, mechanisms.of_joints)[:, None])
+    change = first.impulses.change.times(1 + mechanisms.at_bodies(scale - 1, count))
+    first = first._replace(impulses=first.impulses._replace(change=change))
+    return memory._replace(coordinates=coordinates._replace(rate=rate), position_pass=first)
 
 
 def _scale(excess: Array, energy: Array, mass: Array) -> Array:
