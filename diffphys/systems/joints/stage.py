@@ -177,11 +177,18 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
         coordinates, position_pass, last, *_ = start.memory
         before = on_axes(forest, start.kinematics.to_solver_axes(coordinates.rate))
         after = on_axes(forest, end.arrival_rate)
-        fraction = gather(coasting.duration, joints.owners) / joints.h
-        unexplained = (2 * position_pass.limit_impulse - last.impulse) * fraction
-        if (armature := joints.properties.armature) is not None:
+        duration, properties = gather(coasting.duration, joints.owners), joints.properties
+        armature = 0.0 if properties.armature is None else properties.armature
+        if properties.motors:  # their force is what the last substep's other rows leave
             gained = joints.axis_rates(start.kinematics, motion._replace(velocity=last.change))
-            unexplained += armature * (after - before - gained * fraction)
+            force = (last.impulse - 2 * position_pass.limit_impulse + armature * gained) / joints.h
+        else:
+            force = jnp.zeros_like(before)
+            if start.effort is not None:
+                force += on_axes(forest, start.kinematics.to_solver_axes(start.effort))
+            if springs := properties.springs:
+                force += springs.stiffness * (springs.rest - on_axes(forest, coordinates.position))
+        unexplained = armature * (after - before) - force * duration
         of_axes = total(on_joints(forest, unexplained * (before + after) / 2), 1)
         return self._mechanisms.sum_bodies(coasting.work) + self._mechanisms.sum_joints(of_axes)
 
