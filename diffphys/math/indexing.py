@@ -99,13 +99,6 @@ def look_up(table: Index, index: Index) -> Any:
     return table[index] if isinstance(index, np.ndarray) else jnp.asarray(table)[index]
 
 
-def _lowest(like: Array) -> Array:
-    whole = jnp.issubdtype(like.dtype, jnp.integer)
-    return jnp.asarray(
-        jnp.iinfo(like.dtype).min if whole else like.dtype != bool and -jnp.inf, like.dtype
-    )
-
-
 def _flat(index: Index, count: int, worlds: int) -> Array:
     """Each world's own index, into a table that has a row for each item in each world."""
     index = jnp.where(index < 0, index + count, index)
@@ -123,7 +116,10 @@ def _matches(index: Index, count: int, rank: int) -> Array | None:
 
 def _gather(leaf: Array, index: Index) -> Array:
     if (matches := _matches(index, len(leaf), leaf.ndim)) is not None:
-        return jnp.where(matches, leaf, _lowest(leaf)).max(1)
+        terms = jnp.where(matches, leaf, jnp.zeros((), leaf.dtype))
+        if jnp.issubdtype(terms.dtype, jnp.floating):
+            return total(terms, 1)
+        return terms.sum(1).astype(terms.dtype)
     if index.ndim == 3:
         table = jnp.moveaxis(leaf, -1, 1).reshape(-1, *leaf.shape[1:-1])
         rows = table.at[_flat(index, len(leaf), leaf.shape[-1])]
