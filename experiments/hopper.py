@@ -37,7 +37,6 @@ def hopper() -> tuple[dp.State, dp.Params]:
         dp.Hinge("knee", "thigh", "shin", anchor=(0, 0, 0.28), **motor),
         dt=1 / RATE,
         substeps=2,
-        sweeps=4,
     )
 
 

@@ -114,7 +114,7 @@ def scenes(humanoid: Path | None) -> dict[str, Scene]:
     ball = _pile('size="0.1" mass="1"', 0.5, [(0, 0, 1)])
     cube = _pile('type="box" size="0.05 0.05 0.05" mass="0.37"', 0.35, [(0, 0, 0.3)])
     stack = _pile('type="box" size="0.1 0.1 0.1" mass="1"', 0.5, tower)
-    lean = {"substeps": 1, "sweeps": 4}
+    lean = {"substeps": 1}
     found = {
         "ball": Scene(ball, 1024, "body0", lambda: (fall + (1 - fall) * 5 / 7, 0, 0.1), 1.0),
         "cube": Scene(cube, 1024, "body0", lambda: (_cube_slide(), 0, 0.05), 1.0, 5.0),
