@@ -183,7 +183,7 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
             gained = joints.axis_rates(start.kinematics, motion._replace(velocity=last.change))
             force = (last.impulse - 2 * position_pass.limit_impulse + armature * gained) / joints.h
         else:
-            force = jnp.zeros_like(before)
+            force = start.memory.effort - self._own_efforts(start)  # the last control still acts
             if start.effort is not None:
                 force += on_axes(forest, start.kinematics.to_solver_axes(start.effort))
             if springs := properties.springs:
