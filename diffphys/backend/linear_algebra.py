@@ -1,9 +1,10 @@
-"""Sums along a tree, and small sparse linear systems, as JAX primitives.
+"""Sums along a tree, matrix products, and small sparse linear systems, as JAX primitives.
 
 Each is one equation, however long its recursion. The kernel compiler writes the recursion out
 (`compiler/linear_algebra.py`), and XLA gets a form whose size does not grow with it.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -37,20 +38,32 @@ def path_sums(values: Array, parents: np.ndarray) -> Array:
     return _bind_tree_sum(values, parents, inward=False)
 
 
-def solve_sparse(matrix: Array, right: Array, pattern: np.ndarray) -> Array:
-    """Solve `matrix x = right` for `(n, n, worlds)` and `(n, columns, worlds)`.
+def matmul(left: Array, right: Array) -> Array:
+    """`left^T right` for `(terms, rows, worlds)` and `(terms, columns, worlds)`.
+
+    A kernel loops over the rows alone, so its code grows with the terms and the columns.
+    """
+    return _matmul.bind(*_in_same_worlds(left, right))
+
+
+def solve_sparse(matrix: Array, added: Array, right: Array, pattern: np.ndarray) -> Array:
+    """Solve `(matrix + diag(added)) x = right`, for `(n, n, worlds)` and `(n, columns, worlds)`.
 
     It is Gaussian elimination without pivoting, so the matrix should be close to positive definite.
     `pattern` is symmetric, and marks the entries that can be other than zero.
     """
-    worlds = max(matrix.shape[-1], right.shape[-1])
-    operands = (spread_to(x, (*x.shape[:2], worlds)) for x in (matrix, right))
-    return _solve.bind(*varying_alike(*operands), pattern=StaticArray(pattern, bool))
+    operands = _in_same_worlds(matrix, added[:, None], right)
+    return _solve.bind(*operands, pattern=StaticArray(pattern, bool))
 
 
 def smallest_pivot(dtype: Any) -> float:
     """A pivot below this fraction of its diagonal entry is only rounding, and is raised to it."""
     return float(np.finfo(dtype).eps)
+
+
+def _in_same_worlds(*matrices: Array) -> list[Array]:
+    worlds = max(x.shape[-1] for x in matrices)
+    return varying_alike(*(spread_to(x, (*x.shape[:2], worlds)) for x in matrices))
 
 
 def _bind_tree_sum(values: Array, parents: np.ndarray, inward: bool) -> Array:
@@ -80,9 +93,45 @@ ad.deflinear2(_tree_sum, _tree_sum_transposed)
 batching.primitive_batchers[_tree_sum] = _tree_sum_batched
 
 
-def _gauss_jordan(matrix: Array, right: Array, pattern: StaticArray) -> Array:
+def _batched(primitive: Primitive, operands: Any, axes: Any, **params: Any) -> tuple[Array, int]:
+    """The axis of a `vmap` becomes columns if only the last operand has it, and else worlds."""
+    size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
+    shared = all(axis is None for axis in axes[:-1])
+    place = 1 if shared else 2
+
+    def merged(x: Array, axis: int | None) -> Array:
+        x = x[:, :, None].repeat(size, 2) if axis is None else jnp.moveaxis(x, axis, place)
+        return x.reshape(*x.shape[:place], -1, *x.shape[place + 2 :])
+
+    first = operands[:-1] if shared else map(merged, operands[:-1], axes)
+    result = primitive.bind(*first, merged(operands[-1], axes[-1]), **params)
+    return result.reshape(*result.shape[:place], size, -1, *result.shape[place + 1 :]), place
+
+
+def _matmul_plain(left: Array, right: Array) -> Array:
+    return product(left[:, :, None], right[:, None], summed=0)
+
+
+_matmul = Primitive("matmul")
+_matmul.def_impl(_matmul_plain)
+_matmul.def_abstract_eval(
+    lambda left, right: right.update(shape=(left.shape[1], *right.shape[1:]), weak_type=False)
+)
+mlir.register_lowering(_matmul, mlir.lower_fun(_matmul_plain, multiple_results=False))
+ad.defbilinear(
+    _matmul,
+    lambda cotangent, _, right: _matmul.bind(
+        cotangent.swapaxes(0, 1), right.swapaxes(0, 1)
+    ).swapaxes(0, 1),
+    lambda cotangent, left, _: _matmul.bind(left.swapaxes(0, 1), cotangent),
+)
+batching.primitive_batchers[_matmul] = partial(_batched, _matmul)
+
+
+def _gauss_jordan(matrix: Array, added: Array, right: Array, pattern: StaticArray) -> Array:
     count = len(matrix)
     floors = smallest_pivot(matrix.dtype) * jnp.abs(matrix[np.arange(count), np.arange(count)])
+    matrix = jnp.where(np.eye(count, dtype=bool)[..., None], matrix + added, matrix)
 
     def eliminate(k: Array, rows: Array) -> Array:
         pivot = rows[k, k]
@@ -92,38 +141,27 @@ def _gauss_jordan(matrix: Array, right: Array, pattern: StaticArray) -> Array:
     return jax.lax.fori_loop(0, count, eliminate, jnp.concatenate([matrix, right], 1))[:, count:]
 
 
-def _solve_by_matrix(change: Array, x: Array, matrix: Array, _: Array, **params: Any) -> Array:
-    return -_solve.bind(matrix, product(change[:, :, None], x, summed=1), **params)
+def _solve_by_matrix(change: Array, x: Array, *operands: Array, **params: Any) -> Array:
+    return -_solve.bind(*operands[:2], product(change[:, :, None], x, summed=1), **params)
 
 
-def _solve_by_right(change: Array, _: Array, matrix: Array, right: Array, **params: Any) -> Array:
-    return _solve.bind(matrix, change, **params)
+def _solve_by_added(change: Array, x: Array, *operands: Array, **params: Any) -> Array:
+    return -_solve.bind(*operands[:2], product(change, x), **params)
 
 
-def _solve_transposed(cotangent: Any, matrix: Array, _: Any, **params: Any) -> list[Any]:
-    return [None, _solve.bind(matrix.swapaxes(0, 1), ad.instantiate_zeros(cotangent), **params)]
+def _solve_by_right(change: Array, _: Array, *operands: Array, **params: Any) -> Array:
+    return _solve.bind(*operands[:2], change, **params)
 
 
-def _solve_batched(operands: Any, axes: Any, **params: Any) -> tuple[Array, int]:
-    """The axis of a `vmap` becomes more columns if the matrix is shared, and else more worlds."""
-    size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
-    place = 1 if axes[0] is None else 2
-
-    def moved(x: Array, axis: int | None) -> Array:
-        return x[:, :, None].repeat(size, 2) if axis is None else jnp.moveaxis(x, axis, place)
-
-    def merged(x: Array) -> Array:
-        return x.reshape(*x.shape[:place], -1, *x.shape[place + 2 :])
-
-    right = moved(operands[1], axes[1])
-    matrix = operands[0] if axes[0] is None else merged(moved(operands[0], axes[0]))
-    return _solve.bind(matrix, merged(right), **params).reshape(right.shape), place
+def _solve_transposed(cotangent: Any, matrix: Array, added: Array, _: Any, **params: Any) -> Any:
+    right = ad.instantiate_zeros(cotangent)
+    return None, None, _solve.bind(matrix.swapaxes(0, 1), added, right, **params)
 
 
 _solve = Primitive("solve_sparse")
 _solve.def_impl(_gauss_jordan)
-_solve.def_abstract_eval(lambda _, right, **params: right.update(weak_type=False))
+_solve.def_abstract_eval(lambda *operands, **_: operands[-1].update(weak_type=False))
 mlir.register_lowering(_solve, mlir.lower_fun(_gauss_jordan, multiple_results=False))
-ad.defjvp2(_solve, _solve_by_matrix, _solve_by_right)
+ad.defjvp2(_solve, _solve_by_matrix, _solve_by_added, _solve_by_right)
 ad.primitive_transposes[_solve] = _solve_transposed
-batching.primitive_batchers[_solve] = _solve_batched
+batching.primitive_batchers[_solve] = partial(_batched, _solve)

@@ -24,7 +24,7 @@ FREE = frozenset(
 """Primitives that cost nothing when they are repeated."""
 INDEXING = frozenset({"gather", "route", "scatter", "scatter-add", "scatter-max", "scatter-min"})
 """XLA does not vectorise these, nor anything that it fuses with them."""
-STORED = frozenset({"cond", "cross", "scan", "while"})
+STORED = frozenset({"cond", "cross", "scan", "scan_first", "while"})
 
 
 @jax.jit

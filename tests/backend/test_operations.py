@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose
 from support.sparse import PARENTS, PATTERNS, SIZE, dominant
 
 from diffphys.backend import compiled, fused
-from diffphys.backend.linear_algebra import path_sums, solve_sparse, subtree_sums
+from diffphys.backend.linear_algebra import matmul, path_sums, solve_sparse, subtree_sums
+from diffphys.backend.loops import scan_first
 from diffphys.backend.operations import cross, product
 from diffphys.math.fixed_point import fixed_point
 from diffphys.math.indexing import gather, scatter_add
@@ -102,12 +103,42 @@ def test_sparse_solve_matches_a_dense_one_under_every_transformation(sparsity, b
     pattern = PATTERNS[sparsity]
 
     def ours(a, b):
-        return solve_sparse(dominant(a, pattern), b, pattern)
+        return solve_sparse(dominant(a, pattern), a[0] ** 2, b, pattern)
 
     def plain(a, b):
-        return jax.vmap(jnp.linalg.solve, -1, -1)(dominant(a, pattern), b)
+        return jax.vmap(jnp.linalg.solve, -1, -1)(
+            dominant(a, pattern) + np.eye(SIZE)[..., None] * a[0] ** 2, b
+        )
 
     assert_same_under_transformations(ours, plain, backend, (SIZE, SIZE, 2), (SIZE, 2, 2))
+
+
+@pytest.mark.parametrize("backend", ["xla", "native"])
+@pytest.mark.parametrize("rows", [2, 9])
+def test_matmul_matches_einsum_under_every_transformation(rows, backend):
+    plain = partial(jnp.einsum, "kiw,kjw->ijw")
+    assert_same_under_transformations(matmul, plain, backend, (3, rows, 2), (3, 4, 2))
+
+
+@pytest.mark.parametrize("backend", ["xla", "native"])
+def test_scan_first_sums_each_worlds_own_number_of_items(backend):
+    def weighted_squares(values, count):
+        def square(_, item):
+            return None, (item[0], item[1] ** 2)
+
+        def add(total, item):
+            return total + jnp.where(item[0] < count, item[1] * values[0], 0.0), None
+
+        _, squares = scan_first(square, None, (jnp.arange(len(values)), values), count)
+        return scan_first(add, jnp.zeros(()), squares, count)[0]
+
+    def plain(values, count):
+        return jnp.where(jnp.arange(len(values)) < count, values**2 * values[0], 0.0).sum()
+
+    values, counts = jnp.array(RANDOM.normal(size=(19, 10))), jnp.arange(19) % 11
+    for transform in (lambda f: f, jax.grad):
+        found = jax.jit(jax.vmap(compiled(transform(weighted_squares), backend)))(values, counts)
+        assert_allclose(found, jax.vmap(transform(plain))(values, counts), atol=1e-5)
 
 
 def test_a_settled_start_still_gets_the_whole_derivative():

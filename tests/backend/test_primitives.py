@@ -110,7 +110,9 @@ def tree_sums(a):
 
 
 def sparse_solves(a, b):
-    return [solve_sparse(dominant(a, pattern), b, pattern) for pattern in PATTERNS.values()]
+    return [
+        solve_sparse(dominant(a, pattern), a[0] ** 2, b, pattern) for pattern in PATTERNS.values()
+    ]
 
 
 def sorting(a, b):

@@ -5,13 +5,14 @@ A region runs if any of them needs it, and its results are kept only for those t
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from diffphys.backend.compiler.algebra import Algebra
 from diffphys.backend.compiler.arrays import Layout, choose_layout, join, split
-from diffphys.backend.compiler.graph import BOOL, INDEX, ITEM, SCALAR, Extent, Node, Refs, Region
+from diffphys.backend.compiler.graph import INDEX, ITEM, SCALAR, Extent, Node, Refs, Region
 
 Body = Callable[[list[Refs]], list[Refs]]
 
@@ -85,16 +86,33 @@ def while_loop(graph: Algebra, condition: Body, body: Body, start: list[Refs]) -
 
 
 def scan(
-    graph: Algebra, body: Body, start: list[Refs], xs: list[Refs], length: int, reverse: bool
+    graph: Algebra,
+    body: Body,
+    start: list[Refs],
+    xs: list[Refs],
+    length: int,
+    reverse: bool,
+    count: Refs | None = None,
 ) -> list[Refs]:
-    """The last carry and the stacked outputs, for a length of at least 1."""
+    """The last carry and the stacked outputs, for a length of at least 1.
+
+    With a `count`, the loop ends once every world has had that many iterations.
+    """
     if length == 1:
         results = body(start + [rows[0, ...] for rows in xs])
         return results[: len(start)] + [refs[None] for refs in results[len(start) :]]
-    loop = _LoopBuilder(graph, length)
+    loop = _LoopBuilder(graph, length if count is None else None)
     first, step, end = (length - 1, -1, -1) if reverse else (0, 1, length)
     counter = loop.carry(graph.constant(first, INDEX), uniform=True)
-    going = loop.carry(graph.constant(True, BOOL), uniform=True)
+
+    def continues(number: Node) -> Node:
+        if count is None:
+            return graph.ne(number, graph.like(number, end))
+        return graph.and_(outer, reduce(graph.or_, (graph.lt(number, own) for own in counts)))
+
+    outer = graph.active
+    counts = [] if count is None else split(graph, count, Layout(count.shape, (), SCALAR))
+    going = loop.carry(continues(graph.constant(first, INDEX)), uniform=count is None)
     carried = loop.carry_all(start)
     with graph.inside(loop.body, graph.active):
         carry = [join(graph, own, layout) for layout, own in carried]
@@ -111,7 +129,7 @@ def scan(
                 writes[node] = graph.statement("assign_row", (node, counter), stack, node.extent)
         following = graph.add(counter, graph.like(counter, step))
         loop.update(counter, following)
-        loop.update(going, graph.ne(following, graph.like(counter, end)))
+        loop.update(going, continues(following))
     statement, final = loop.close(going, carried)
     stacks = {n: _after(graph, statement, w.attribute, [w]) for n, w in writes.items()}
 

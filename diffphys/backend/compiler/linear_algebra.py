@@ -1,14 +1,20 @@
 """The recursions of `backend/linear_algebra.py`, written out for a known tree or sparsity."""
 
+from collections.abc import Iterator
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from diffphys.backend.compiler.algebra import Algebra
-from diffphys.backend.compiler.arrays import LEADING_ITEMS, elementwise
+from diffphys.backend.compiler.arrays import elementwise
 from diffphys.backend.compiler.graph import ITEM, SCALAR, Node, Refs
 from diffphys.backend.linear_algebra import ancestors, smallest_pivot
 from diffphys.backend.static_array import StaticArray
+
+LOOPED_ROWS = 7
+PANEL = 4
+"""The most pivots that one pass over the remaining rows eliminates."""
 
 
 def tree_sum(graph: Algebra, values: Refs, *, parents: StaticArray, inward: bool, **_: Any) -> Refs:
@@ -26,11 +32,23 @@ def tree_sum(graph: Algebra, values: Refs, *, parents: StaticArray, inward: bool
     return values
 
 
+def matmul(graph: Algebra, left: Refs, right: Refs, **_: Any) -> Refs:
+    result = np.empty((left.shape[1], *right.shape[1:]), np.int64)
+    for world in range(left.shape[2]):
+        for rows in _row_groups(np.arange(len(result))):
+            factors = [graph.collect(own[rows, world], (1, len(rows))) for own in left]
+            for column, terms in enumerate(right[..., world].T):
+                products = map(graph.mul, factors, (_scalar(graph, ref) for ref in terms))
+                result[rows, column, world] = graph.refs(reduce(graph.add, products), len(rows))
+    return result
+
+
 def solve_sparse(
-    graph: Algebra, matrix: Refs, right: Refs, *, pattern: StaticArray, result: str
+    graph: Algebra, matrix: Refs, added: Refs, right: Refs, *, pattern: StaticArray, result: str
 ) -> Refs:
-    each = (np.hstack([matrix[..., w], right[..., w]]) for w in range(matrix.shape[-1]))
-    return np.stack([_solve(graph, rows, pattern.array, result) for rows in each], -1)
+    augmented = np.concatenate([matrix, right], 1)
+    each = zip(np.moveaxis(augmented, -1, 0), added[:, 0].T, strict=True)
+    return np.stack([_solve(graph, *own, pattern.array, result) for own in each], -1)
 
 
 def elimination_order(pattern: np.ndarray) -> list[tuple[int, np.ndarray]]:
@@ -45,21 +63,41 @@ def elimination_order(pattern: np.ndarray) -> list[tuple[int, np.ndarray]]:
     return steps
 
 
-def _solve(graph: Algebra, rows: Refs, pattern: np.ndarray, dtype: str) -> Refs:
+def _scalar(graph: Algebra, ref: int) -> Node:
+    return graph.nodes[ref] if ref < ITEM else graph.collect(np.array([ref]), SCALAR)
+
+
+def _row_groups(rows: np.ndarray) -> list[np.ndarray]:
+    """Many rows are one loop, so that the code grows with the columns alone."""
+    return [rows] if len(rows) >= LOOPED_ROWS else list(rows[:, None])
+
+
+def _panels(steps: list[tuple[int, np.ndarray]]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each step, with the rows that it shares with the next few. One loop takes all these steps."""
+    first = 0
+    while first < len(steps):
+        end = first + 1
+        while end < min(first + PANEL, len(steps)):
+            if set(steps[end - 1][1]) != {steps[end][0], *steps[end][1]}:
+                break
+            end += 1
+        for pivot, others in steps[first:end]:
+            yield pivot, others, steps[end - 1][1]
+        first = end
+
+
+def _solve(graph: Algebra, rows: Refs, added: Refs, pattern: np.ndarray, dtype: str) -> Refs:
     """Solve one system, given as its augmented matrix."""
-
-    def scalar(ref: int) -> Node:
-        return graph.nodes[ref] if ref < ITEM else graph.collect(np.array([ref]), SCALAR)
-
+    scalar = partial(_scalar, graph)
     count, steps, inverses = len(rows), elimination_order(pattern), {}
     diagonal, columns = rows.diagonal().copy(), np.arange(count, rows.shape[1])
-    for pivot, others in steps:
-        value, floor = scalar(rows[pivot, pivot]), graph.constant(smallest_pivot(dtype), dtype)
+    for pivot, others, shared in _panels(steps):
+        value = graph.add(scalar(rows[pivot, pivot]), scalar(added[pivot]))
+        floor = graph.constant(smallest_pivot(dtype), dtype)
         floor = graph.mul(floor, graph.absolute(scalar(diagonal[pivot])))
         value = graph.select(graph.lt(floor, graph.absolute(value)), value, floor)
         inverses[pivot] = graph.div(graph.like(value, 1), value)
-        # Many rows are one loop, so that the code grows with the columns alone.
-        for own in [others] if len(others) >= LEADING_ITEMS else others[:, None]:
+        for own in (*np.setdiff1d(others, shared)[:, None], *_row_groups(shared)):
             extent = 1, len(own)
             factor = graph.mul(graph.collect(rows[own, pivot], extent), inverses[pivot])
             for column in (*others, *columns):

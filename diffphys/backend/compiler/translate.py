@@ -14,6 +14,7 @@ from diffphys.backend.compiler.decompositions import DECOMPOSITIONS, decomposed
 from diffphys.backend.compiler.graph import Refs, type_code
 from diffphys.backend.compiler.rules import RULES
 from diffphys.backend.jaxprs import HIGH_LEVEL, expansion, scan_operands
+from diffphys.backend.loops import split_operands
 
 CALLS = {
     "closed_call": "call_jaxpr",
@@ -25,7 +26,9 @@ CALLS = {
     "remat2": "jaxpr",
 }
 """The primitives that only call a jaxpr, and the parameter that holds it."""
-PRIMITIVES = frozenset({*RULES, *DECOMPOSITIONS, *CALLS, "cond", "kernel", "scan", "while"})
+PRIMITIVES = frozenset(
+    {*RULES, *DECOMPOSITIONS, *CALLS, "cond", "kernel", "scan", "scan_first", "while"}
+)
 TYPES = frozenset(map(np.dtype, ("b1", "i4", "u4", "i8", "u8", "f4", "f8")))
 LARGEST_PRODUCT = 2**16
 """The most multiplications in a matrix product. XLA's library is quicker on larger ones."""
@@ -38,6 +41,8 @@ def bodies(eqn: JaxprEqn) -> Sequence[Jaxpr | ClosedJaxpr]:
         return params["cond_jaxpr"], params["body_jaxpr"]
     if name == "cond":
         return params["branches"]
+    if name == "scan_first":
+        return (params["body"],)
     if name == "kernel":
         return (params["program"].jaxpr,)
     if name == HIGH_LEVEL:
@@ -141,4 +146,8 @@ def _equation(graph: Algebra, eqn: JaxprEqn, args: list[Refs]) -> Sequence[Refs]
         return control_flow.scan(
             graph, step, args[first:last], args[last:], length, params["reverse"]
         )
+    if name == "scan_first":
+        constants, start, items = split_operands(args[1:], params["sizes"])
+        step = closed(params["body"], constants)
+        return control_flow.scan(graph, step, start, items, len(items[0]), False, args[0])
     return translate(graph, bodies(eqn)[0], args)

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 from jax import Array
 
 from diffphys.math.indexing import Index
-from diffphys.math.vectors import Vec3
+from diffphys.math.vectors import Mat3, Vec3
 from diffphys.rigid.bodies import SpatialVector
 from diffphys.rigid.solver.equalities import Equalities
 from diffphys.rigid.solver.links import Articulations, Links
@@ -19,26 +19,32 @@ Mode = TypeVar("Mode")
 Iterate = TypeVar("Iterate")
 
 
-class PointConstraints(ABC, Generic[Mode]):
-    """Rows at points between two bodies, as arrays `(slots, points, rows, ..., worlds)`."""
+class PointLaw(ABC, Generic[Mode]):
+    """The law of some points. It is a pytree of arrays `(slots, points, rows, ..., worlds)`."""
 
-    sides: tuple[Index, ...]
-    """The body on side a of each slot, and on side b unless that is always the world."""
-    both_dynamic: bool
-    """Whether it is known beforehand that both sides of every slot are dynamic."""
-    jacobians: tuple[Array, ...]
-    """For each side, the map from its twist to the rows' velocities."""
-    separation: Vec3 | None
-    """For each slot with two sides, the vector from b's centre of mass to a's."""
     speed: Array
     """The velocity along each row before the solve, minus its target."""
     guess: Array
     applied: Array | None
     """The part of the impulses that is already in the bodies' velocities."""
+    active: Array
+    """Marks the points that can have an impulse."""
+
+    @property
+    def takes_part(self) -> Array:
+        """Marks the points that are active, or must give back what they have applied."""
+        return self.active if self.applied is None else self.active | (self.applied[:, :, 0] != 0)
+
+    def unapplied(self, impulse: Array) -> Array:
+        return impulse if self.applied is None else impulse - self.applied
 
     @abstractmethod
-    def mode(self, impulse: Array, speed: Array, viscous: Array) -> tuple[Mode, Array]:
-        """The mode at an iterate, and for each world by how much it violates the law, in m/s.
+    def violation(self, impulse: Array, speed: Array) -> Array:
+        """For each point, by how much an iterate violates the law, in m/s."""
+
+    @abstractmethod
+    def mode(self, impulse: Array, speed: Array, viscous: Array) -> Mode:
+        """The mode at an iterate.
 
         With `viscous`, sliding friction becomes a damper that gives the same force at the iterate.
         That converges more slowly, but no step can then add energy.
@@ -51,6 +57,17 @@ class PointConstraints(ABC, Generic[Mode]):
     @abstractmethod
     def gain(self, mode: Mode) -> Array:
         """Minus the derivative of `impulse` in `speed`, `(slots, points, rows, rows, worlds)`."""
+
+
+class PointConstraints(NamedTuple):
+    """Rows at points between two bodies: one along each of three axes, and maybe one about each."""
+
+    sides: tuple[Index, ...]
+    """The body on side a of each slot, and on side b unless that is always the world."""
+    axes: Mat3
+    arms: tuple[Vec3, ...]
+    """From the centre of mass of each side's body to the point."""
+    law: PointLaw[Any]
 
 
 class AxisLaw(NamedTuple):
@@ -130,7 +147,7 @@ class Block(Protocol[Iterate]):
         """The impulses at its points."""
 
 
-Constraints = PointConstraints[Any] | TreeConstraints[Any] | Block[Any]
+Constraints = PointConstraints | TreeConstraints[Any] | Block[Any]
 
 
 class TreeSolution(NamedTuple):

@@ -145,6 +145,21 @@ class Articulations(NamedTuple):
             each.append(gather(total, links.roots).reshape(-1, total.shape[-1]))
         return concatenate(each) if each else total[:0, 0]
 
+    def positions(self) -> Vec3:
+        """Each link's centre of mass from its tree's origin, which is that of the first link."""
+        return Vec3(path_sums(self.arm.array, self.links.parent))
+
+    def motion_subspace(self) -> Array:
+        """The twist of its link at a unit rate of each generalised coordinate."""
+        of_roots = jnp.tile(jnp.eye(6, dtype=self.axis.dtype), (len(self.links.roots), 1))
+        return concatenate([self.axis, of_roots[..., None]])
+
+    def subspace_at_origin(self) -> Array:
+        """The same twists, taken at their tree's origin."""
+        twist = to_spatial(self.motion_subspace())
+        position = gather(self.positions(), self.links.coordinate_link)
+        return to_six_vector(twist._replace(linear=twist.at(-position)))
+
     def momenta(self, twists: Array) -> Array:
         linear, angular = to_spatial(twists)
         return to_six_vector(SpatialVector(linear * self.mass, self.inertia.apply(angular)))

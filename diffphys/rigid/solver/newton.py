@@ -16,15 +16,15 @@ from jax import Array
 
 from diffphys.backend.operations import any_world
 from diffphys.math.implicit import implicit_root
-from diffphys.math.vectors import select
 from diffphys.rigid.bodies import Bodies, Motion
 from diffphys.rigid.solver.constraints import (
     PointConstraints,
     Solution,
     TreeSolution,
 )
+from diffphys.rigid.solver.iterations import AllPoints, Iteration, OnlyActivePoints
 from diffphys.rigid.solver.links import to_spatial
-from diffphys.rigid.solver.newton_problem import Iterate, Modes, NewtonProblem
+from diffphys.rigid.solver.newton_problem import Iterate, NewtonProblem
 
 TOLERANCE = 1e-4
 """A solve has converged if no law is violated by more than this, in m/s or rad/s, times one plus
@@ -56,61 +56,44 @@ def solve(
     points = {n: own for n, own in constraints.items() if isinstance(own, PointConstraints)}
     joints = next((own for name, own in constraints.items() if name not in points), None)
     problem = NewtonProblem(bodies, dynamic, motion, joints, list(points.values()))
-    found, residual = implicit_root(
+    (found, wrenches), residual = implicit_root(
         lambda: _search(problem),
-        lambda x: problem.modes(x)[0],
+        problem.modes,
         problem.residual,
         lambda modes, change: problem.step(modes, change)[0],
+        lambda x: problem.wrenches(x.at_points),
     )
-    twists = problem.twists(found)
+    equations, trees = problem.equations, problem.trees
+    twists = equations.twists(found.trees)
     impulses: dict[str, Any] = dict(zip(points, found.at_points, strict=True))
     if joints:
-        unbalanced = problem.unbalanced(twists, found.at_points, found.of_equalities)
-        transmitted = -problem.trees.transmitted(unbalanced)[: len(joints.links.body)]
+        transmitted = equations.transmitted(found.trees, wrenches - trees.momenta(twists))
         name = next(name for name in constraints if name not in points)
-        impulses[name] = TreeSolution(problem.rates(found), found.on_axes, transmitted)
+        impulses[name] = TreeSolution(
+            equations.rates(found.trees), found.trees.on_axes, transmitted[: len(joints.links.body)]
+        )
     else:  # rounding in the linear solve must not change the bodies' total momentum
         twists += jax.lax.stop_gradient(problem.free_correction(twists, found.at_points))
-    change = problem.trees.links.mean(twists, len(dynamic))
-    return Solution(to_spatial(change), impulses, residual)
+    return Solution(to_spatial(trees.links.mean(twists, len(dynamic))), impulses, residual)
 
 
-def _search(problem: NewtonProblem) -> tuple[Iterate, Array]:
-    """Iterate from the guess. Returns the last iterate and its residual."""
-    start, zero = problem.guess(), problem.zero[0]
+def _search(problem: NewtonProblem) -> tuple[tuple[Iterate, Array], Array]:
+    """Iterate from the guess. Returns `Iteration.result` of the last iterate, and its residual."""
+    few = problem.joints and problem.laws and problem.trees.links.size
+    iteration: Iteration[Any] = OnlyActivePoints(problem) if few else AllPoints(problem)
+    (start, residual), zero = iteration.start(), problem.zero
     if problem.is_linear:
-        return _improved(problem, start, problem.modes(start)[0], zero + 1)[0], zero
+        return iteration.result(iteration.improve(start, jnp.array(False), zero + 1)[0]), zero
     counts, *columns = zip(*SCHEDULE, strict=True)
     lengths, viscous = (jnp.asarray(np.repeat(column, counts)) for column in columns)
 
     def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        x, error, _, _, count = carry
-        modes, violation = problem.modes(x, viscous[count])
-        residual = jnp.maximum(violation, error) / (1 + _fastest(problem.twists(x)))
-        wanted = tolerance(zero.dtype) * jnp.where(count == 0, GUESS_TOLERANCE, 1.0)
-        going = ~(residual <= wanted) & (count < sum(counts))
+        x, residual, going, count = carry
+        x, new = iteration.improve(x, viscous[count], lengths[count].astype(zero.dtype) * going)
+        residual = jnp.where(going, new, residual)
+        going &= ~(residual <= tolerance(zero.dtype)) & (count + 1 < sum(counts))
+        return x, residual, going, count + 1
 
-        def improve() -> tuple[Iterate, Array]:
-            new, new_error = _improved(problem, x, modes, lengths[count].astype(zero.dtype) * going)
-            return new, jnp.where(going, new_error, error)
-
-        improved = jax.lax.cond(any_world(going), improve, lambda: (x, error))
-        return *improved, residual, going, count + 1
-
-    first = start, zero + (jnp.inf if problem.joints else 0.0), zero, zero == 0, 0
-    x, _, residual, *_ = jax.lax.while_loop(lambda carry: any_world(carry[3]), iterate, first)
-    return x, residual
-
-
-def _improved(
-    problem: NewtonProblem, x: Iterate, modes: Modes, length: Array
-) -> tuple[Iterate, Array]:
-    """The next iterate, and an estimate of how far its impulses are from balance, in m/s."""
-    change, accuracy = problem.step(modes, problem.residual(x, modes))
-    new = jax.tree.map(lambda old, own: old + length * own, x, change)
-    error = (accuracy + (1 - length)) * _fastest(problem.trees.twists(change.velocity))
-    return new._replace(deviation=select(length > 0, change.deviation, x.deviation)), error
-
-
-def _fastest(twists: Array) -> Array:
-    return jnp.abs(twists[:, :3]).max((0, 1))
+    first = start, residual, ~(residual <= GUESS_TOLERANCE * tolerance(zero.dtype)), 0
+    x, residual, *_ = jax.lax.while_loop(lambda carry: any_world(carry[2]), iterate, first)
+    return iteration.result(x), residual

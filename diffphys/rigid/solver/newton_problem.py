@@ -1,6 +1,9 @@
-"""The equations that `newton.py` solves: their residual, and the Newton step that removes it."""
+"""The equations that `newton.py` solves: their residual, and the Newton step that removes it.
 
-from functools import partial
+The step's matrix is H = M + J^T G J, for the points' gains G. Sliding friction makes G, and so H,
+unsymmetric. The residual here visits all points, and is what derivatives are taken of.
+"""
+
 from typing import Any, NamedTuple
 
 import jax
@@ -8,45 +11,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.backend.operations import product, spread_to, total
-from diffphys.math.indexing import gather, look_up, padded
-from diffphys.math.vectors import Vec3
-from diffphys.rigid.bodies import Bodies, Motion, at_bodies, response
-from diffphys.rigid.solver import equalities
-from diffphys.rigid.solver.constraints import (
-    LinearSolver,
-    PointConstraints,
-    TreeConstraints,
-)
-from diffphys.rigid.solver.links import Articulations, Links, to_six_vector, to_spatial
-from diffphys.rigid.solver.newton_matrix import PointRows, linear_solver, newton_matrix, sparsity
+from diffphys.backend.operations import product, total
+from diffphys.math.indexing import gather
+from diffphys.rigid.bodies import Bodies, Motion, response
+from diffphys.rigid.solver.active_points import list_active
+from diffphys.rigid.solver.constraints import LinearSolver, PointConstraints, TreeConstraints
+from diffphys.rigid.solver.crba import mass_matrix
+from diffphys.rigid.solver.free_matrix import free_matrix
+from diffphys.rigid.solver.links import to_six_vector, to_spatial
+from diffphys.rigid.solver.point_rows import sparsity
+from diffphys.rigid.solver.tree_equations import AxisModes, TreeEquations, TreeIterate, TreeResidual
 
 
 class Iterate(NamedTuple):
-    velocity: Array
-    """The change of the generalised velocity."""
+    trees: TreeIterate
     at_points: list[Array]
-    on_axes: Array | None
-    of_equalities: Array | None
-    deviation: Array | None
-    """Each axis's rate minus its `AxisLaw.reference`, without the rounding of a subtraction."""
 
 
 class Modes(NamedTuple):
+    of_axes: AxisModes | None
     of_points: list[Any]
-    of_axes: Any
-    axis_gains: Array | None
 
 
 class Residual(NamedTuple):
-    force: Array
-    """The generalised impulse that the linear laws leave unbalanced."""
+    trees: TreeResidual
     at_points: list[Array]
     """The impulses of the linear laws, minus those of the iterate."""
-    on_axes: Array | None
-    shift: Array | None
-    """The change of each axis's rate that takes it to its reference."""
-    of_equalities: Array | None
 
 
 class NewtonProblem:
@@ -56,153 +46,95 @@ class NewtonProblem:
         dynamic: np.ndarray,
         motion: Motion,
         joints: TreeConstraints[Any] | None,
-        points: list[PointConstraints[Any]],
+        points: list[PointConstraints],
     ) -> None:
-        self.bodies, self.motion, self.joints, self.points = bodies, motion, joints, points
-        self.zero = zero = jnp.zeros_like(motion.position.x[:1])
-        links = joints.links if joints else Links.none()
-        links = links.with_free_bodies(dynamic) if points else links
-        count = len(links.body)
-        axis, arm = zero[:0, None].repeat(6, 1), zero[:, None].repeat(3, 1).repeat(count, 0)
-        self.offset, self.equalities = None, None
-        if joints:
-            axis, arm = joints.axis, padded(joints.arm.array, count)
-            self.offset = padded(joints.offset, count)
-            if rows := joints.equalities:
-                self.equalities = rows._replace(on_links=padded(rows.on_links, count, axis=1))
-        self.trees = Articulations.at(links, axis, Vec3(arm), bodies, motion)
-        link_of = partial(look_up, links.of_bodies(len(dynamic)))
-        self.rows = [
-            PointRows(
-                tuple(map(link_of, own.sides)), own.jacobians, own.separation, own.both_dynamic
-            )
-            for own in points
-        ]
+        self.bodies, self.motion, self.joints = bodies, motion, joints
+        self.equations = TreeEquations(bodies, dynamic & bool(points), motion, joints)
+        self.trees, self.zero = self.equations.trees, self.equations.zero[0]
+        self.laws = [own.law for own in points]
+        self.rows = [self.equations.rows(own) for own in points]
+        self.pattern = sparsity(self.trees.links, self.rows)
 
     @property
     def is_linear(self) -> bool:
-        return not self.points and not (self.joints and self.joints.bounded)
+        return not self.laws and not (self.joints and self.joints.bounded)
 
     def guess(self) -> Iterate:
         """The first iterate. If there are no joints, its velocities balance its impulses."""
-        joints, links, zero = self.joints, self.trees.links, self.zero
+        x = self.equations.guess(expected=not self.is_linear)
+        at_points = [self.equations.in_all_worlds(law.guess) for law in self.laws]
+        if self.joints is None:
+            change = self.free_correction(self.equations.twists(x), at_points)
+            x = x._replace(velocity=change.reshape(x.velocity.shape))
+        return Iterate(x, at_points)
 
-        def wide(values: Array) -> Array:
-            return spread_to(values, (*values.shape[:-1], zero.size))
-
-        velocity, at_points = zero.repeat(links.size, 0), [wide(own.guess) for own in self.points]
-        if joints is None:
-            change = self.free_correction(self.trees.twists(velocity), at_points)
-            return Iterate(change.reshape(velocity.shape), at_points, None, None, None)
-        if joints.expected and not self.is_linear:
-            of_roots = at_bodies(to_six_vector(joints.expected), links.body[links.roots])
-            of_roots = of_roots.reshape(-1, zero.size)
-            velocity = jnp.concatenate([joints.rates(joints.expected), of_roots])
-        of_equalities = self.equalities and zero.repeat(len(self.equalities.target), 0)
-        if joints.guess is None:
-            return Iterate(velocity, at_points, None, of_equalities, None)
-        on_axes = wide(joints.guess)
-        return Iterate(velocity, at_points, on_axes, of_equalities, jnp.zeros_like(on_axes[0]))
-
-    def twists(self, x: Iterate) -> Array:
-        return self.trees.twists(x.velocity, self.offset)
-
-    def rates(self, x: Iterate) -> Array:
-        assert self.joints
-        return self.joints.rate + x.velocity[: len(self.trees.axis)]
-
-    def unbalanced(self, twists: Array, at_points: list[Array], equality: Array | None) -> Array:
-        """The impulse on each link that does not come from its joints, minus its momentum."""
-        wrench = -self.trees.momenta(twists)
-        for own, rows, impulse in zip(self.points, self.rows, at_points, strict=True):
-            impulse = impulse if own.applied is None else impulse - own.applied
-            wrench += rows.wrenches(impulse, len(wrench))
-        if self.equalities and equality is not None:
-            wrench += product(self.equalities.on_links, equality[:, None, None], summed=0)
+    def wrenches(self, at_points: list[Array]) -> Array:
+        """What these impulses add to the wrench on each link."""
+        count = len(self.trees.links.body)
+        wrench = jnp.zeros((count, 6, self.zero.size), self.zero.dtype)
+        for law, rows, impulse in zip(self.laws, self.rows, at_points, strict=True):
+            wrench += rows.wrenches(law.unapplied(impulse), count)
         return wrench
 
     def free_correction(self, twists: Array, at_points: list[Array]) -> Array:
         """What the twists of bodies without joints lack of the response to these impulses."""
-        wrench = to_spatial(self.unbalanced(twists, at_points, None))
+        wrench = to_spatial(self.wrenches(at_points) - self.trees.momenta(twists))
         bodies, motion = gather((self.bodies, self.motion), self.trees.links.body)
         return to_six_vector(response(bodies, motion, wrench))
 
-    def modes(self, x: Iterate, viscous: Array | np.bool_ = np.False_) -> tuple[Modes, Array]:
-        """The modes at an iterate, and by how much it violates any law."""
-        each = zip(self.points, x.at_points, self._speeds(self.twists(x)), strict=True)
-        found = [own.mode(impulse, speed, jnp.asarray(viscous)) for own, impulse, speed in each]
-        modes, violations = Modes([mode for mode, _ in found], None, None), [v for _, v in found]
-        if self.joints and x.on_axes is not None:
-            mode, violation = self.joints.mode(x.on_axes, self.rates(x))
-            gains = self.joints.law(mode, self.rates(x)).gains
-            modes = modes._replace(of_axes=mode, axis_gains=gains)
-            violations.append(violation)
-        return modes, jnp.stack([self.zero[0], *violations]).max(0)
+    def modes(self, x: Iterate, viscous: Array | np.bool_ = np.False_) -> Modes:
+        each = zip(self.laws, x.at_points, self._speeds(x), strict=True)
+        of_points = [law.mode(impulse, speed, jnp.asarray(viscous)) for law, impulse, speed in each]
+        return Modes(self.equations.modes(x.trees)[0], of_points)
+
+    def violation(self, x: Iterate) -> Array:
+        """By how much an iterate violates any law."""
+        each = zip(self.laws, x.at_points, self._speeds(x), strict=True)
+        of_points = [law.violation(impulse, speed).max((0, 1)) for law, impulse, speed in each]
+        return jnp.stack([self.equations.modes(x.trees)[1], *of_points]).max(0)
 
     def residual(self, x: Iterate, modes: Modes) -> Residual:
-        twists, axes = self.twists(x), len(self.trees.axis)
-        each = zip(self.points, modes.of_points, self._speeds(twists), strict=True)
-        at_points = [own.impulse(mode, speed) for own, mode, speed in each]
-        force = self.trees.generalised(self.unbalanced(twists, at_points, x.of_equalities))
-        on_axes = shift = error = None
-        if self.joints and x.on_axes is not None:
-            assert modes.axis_gains is not None and x.deviation is not None
-            reference, gains, impulses = self.joints.law(modes.of_axes, self.rates(x))
-            impulses -= (gains - modes.axis_gains) * x.deviation  # zero, but for its derivative
-            force += padded(total(impulses, 0), len(force))
-            on_axes, shift = impulses - x.on_axes, reference - self.rates(x)
-        if (rows := self.equalities) and x.of_equalities is not None:
-            force += padded(product(rows.on_axes, x.of_equalities[:, None], summed=0), len(force))
-            error = rows.target - rows.softness * x.of_equalities
-            error -= product(rows.on_links, twists, (1, 2))
-            error -= product(rows.on_axes, x.velocity[:axes], summed=1)
-        changes = [new - old for new, old in zip(at_points, x.at_points, strict=True)]
-        return Residual(force, changes, on_axes, shift, error)
+        each = zip(self.laws, modes.of_points, self._speeds(x), strict=True)
+        at_points = [law.impulse(mode, speed) for law, mode, speed in each]
+        unbalanced = self.wrenches(at_points) - self.trees.momenta(self.equations.twists(x.trees))
+        return Residual(
+            self.equations.residual(x.trees, modes.of_axes, self.trees.generalised(unbalanced)),
+            jax.tree.map(jnp.subtract, at_points, x.at_points),
+        )
 
     def step(self, modes: Modes, residual: Residual) -> tuple[Iterate, Array]:
         """The change of the iterate that removes a residual, and the relative error of that."""
-        force, at_points, on_axes, shift, error = residual
-        gains = [own.gain(mode) for own, mode in zip(self.points, modes.of_points, strict=True)]
-        axis_gain = None if modes.axis_gains is None else total(modes.axis_gains, 0)
-        solve, accuracy = self._linear_solver(gains, axis_gain)
-        deviation, of_equalities = solve(force, shift), None
-        shift = jnp.zeros_like(force) if shift is None else padded(shift, len(force))
-        if (rows := self.equalities) and error is not None:
-            jacobian = jax.vmap(self.trees.generalised)(rows.on_links)
-            jacobian += padded(rows.on_axes, len(force), axis=1)
-            responses = jax.vmap(lambda row: solve(row, None))(jacobian)
-            error -= product(jacobian, deviation + shift, summed=1)
-            change, of_equalities = equalities.solve(rows, jacobian, responses, error)
-            deviation += change
-        twists = self.trees.twists(deviation + shift)
+        gains = [law.gain(mode) for law, mode in zip(self.laws, modes.of_points, strict=True)]
+        solve, accuracy = self._linear_solver(modes.of_axes, gains)
+        change = self.equations.step(modes.of_axes, residual.trees, solve)
+        twists = self.trees.twists(change.velocity)
         at_points = [
-            own - product(gain, rows.speeds(twists)[:, :, None], summed=-2)
-            for own, gain, rows in zip(at_points, gains, self.rows, strict=True)
+            own - product(gain, rows.speeds(twists, own.shape[-2])[:, :, None], summed=-2)
+            for own, gain, rows in zip(residual.at_points, gains, self.rows, strict=True)
         ]
-        if on_axes is None or modes.axis_gains is None:
-            return Iterate(deviation, at_points, None, of_equalities, None), accuracy
-        of_axes = deviation[: len(self.trees.axis)]
-        on_axes -= product(modes.axis_gains, of_axes)
-        return Iterate(deviation + shift, at_points, on_axes, of_equalities, of_axes), accuracy
+        return Iterate(change, at_points), accuracy
 
-    def _speeds(self, twists: Array) -> list[Array]:
-        return [own.speed + r.speeds(twists) for own, r in zip(self.points, self.rows, strict=True)]
+    def _speeds(self, x: Iterate) -> list[Array]:
+        twists, each = self.equations.twists(x.trees), zip(self.laws, self.rows, strict=True)
+        return [law.speed + rows.speeds(twists, law.speed.shape[-2]) for law, rows in each]
 
     def _linear_solver(
-        self, gains: list[Array], axis_gain: Array | None
+        self, modes: AxisModes | None, gains: list[Array]
     ) -> tuple[LinearSolver, Array]:
         """The solver for the Newton step, and its relative error from rounding."""
         trees = self.trees
         if not trees.links.size:
-            return lambda force, _: force, self.zero[0]
-        if self.joints and not self.points:
-            return self.joints.factor_trees(trees, axis_gain), self.zero[0]
-        mass, inertia = gather((trees.mass, trees.inertia.array), trees.links.roots)
-        turning = product(inertia, np.eye(3)[..., None], summed=1)
-        least = jnp.concatenate([mass[:, None].repeat(3, 1), turning], 1).reshape(
-            -1, self.zero.size
-        )
-        least = jnp.concatenate([1 / self.joints.inverse_mass, least]) if self.joints else least
-        added = jnp.zeros_like(least) if axis_gain is None else padded(axis_gain, len(least))
-        matrix = newton_matrix(trees, self.rows, gains)
-        return linear_solver(matrix, added, sparsity(trees.links, self.rows), least)
+            return lambda force, _: force, self.zero
+        if self.joints is None:
+            matrix = free_matrix(trees, self.rows, gains)
+        elif not gains:
+            return self.joints.factor_trees(trees, modes and total(modes.gains, 0)), self.zero
+        else:
+            touching = [(gain != 0).any((2, 3)) for gain in gains]
+            points = list_active(trees, self.rows, touching, gains, gains[0].shape[2])
+            columns, _ = points.scan(
+                lambda columns, point, _: (point.add_gain(columns, point.values), None),
+                list(jnp.unstack(self.equations.in_all_worlds(mass_matrix(trees)))),
+            )
+            matrix = jnp.stack(columns, 1)
+        return self.equations.matrix_solver(modes, matrix, self.pattern)

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from diffphys.backend.operations import product
 from diffphys.math import safe_math
-from diffphys.math.indexing import Index
-from diffphys.math.vectors import Vec3
-from diffphys.rigid.solver.constraints import PointConstraints
+from diffphys.rigid.solver.constraints import PointLaw
 from diffphys.systems.contact.contact_cache import ContactRows
 from diffphys.systems.contact.materials import ContactMaterial
 from diffphys.systems.contact.solver import along_normal, friction_cones, project_to_friction_cone
@@ -37,12 +36,9 @@ class ContactMode(NamedTuple):
     slips: list[Slip]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class CoulombContacts(PointConstraints[ContactMode]):
-    sides: tuple[Index, ...]
-    both_dynamic: bool
-    jacobians: tuple[Array, ...]
-    separation: Vec3 | None
+class CoulombLaw(PointLaw[ContactMode]):
     speed: Array
     guess: Array
     applied: Array | None
@@ -57,12 +53,15 @@ class CoulombContacts(PointConstraints[ContactMode]):
     """The lower bound of the normal impulse."""
     material: ContactMaterial
 
-    def mode(self, impulse: Array, speed: Array, viscous: Array) -> tuple[ContactMode, Array]:
+    def violation(self, impulse: Array, speed: Array) -> Array:
+        own, (trial, _, load) = ContactRows(impulse), self._trial(impulse, speed)
+        error = own - project_to_friction_cone(load, trial, self.material)
+        weights = self.mass * (1 + jnp.abs(own.normal) / self.mass.normal)
+        return jnp.abs(error.array / weights.array).max(2)
+
+    def mode(self, impulse: Array, speed: Array, viscous: Array) -> ContactMode:
         mass, penalty, own = self.mass, self.penalty, ContactRows(impulse)
-        slip = ContactRows(speed) + (own - self.centre).times(penalty.map(jnp.reciprocal))
-        trial = own - mass.times(slip)
-        touching = self.active & (trial.normal > self.minimum)
-        load = jnp.where(touching, trial.normal, self.minimum * self.active)
+        trial, touching, load = self._trial(impulse, speed)
         slips = []
         for friction, rows, floor in friction_cones(self.material, trial):
             part, bound = ContactRows(jnp.where(rows, trial.array, 0.0)), friction * load
@@ -80,10 +79,7 @@ class CoulombContacts(PointConstraints[ContactMode]):
             resistance = bound + penalty.normal / mass.normal * drag
             across = safe_math.divide(bound, resistance, slides, sticks.astype(size.dtype))
             slips.append(Slip(direction, across))
-        error = own - project_to_friction_cone(load, trial, self.material)
-        weights = mass * (1 + jnp.abs(own.normal) / mass.normal)
-        violation = jnp.abs(error.array / weights.array).max((0, 1, 2))
-        return ContactMode(touching, slips), violation
+        return ContactMode(touching, slips)
 
     def impulse(self, mode: ContactMode, speed: Array) -> Array:
         trial = self.centre - self.penalty.times(ContactRows(speed))
@@ -106,3 +102,11 @@ class CoulombContacts(PointConstraints[ContactMode]):
             terms.append(product(direction.array[..., None, :], along.array[:, :, None]))
             terms.append(product(across[:, :, None, None], eye * rows))
         return product(reduce(jnp.add, terms), self.penalty.array[:, :, None])
+
+    def _trial(self, impulse: Array, speed: Array) -> tuple[ContactRows, Array, Array]:
+        """The impulse that would stop each point alone, whether that touches, and its load."""
+        own = ContactRows(impulse)
+        slip = ContactRows(speed) + (own - self.centre).times(self.penalty.map(jnp.reciprocal))
+        trial = own - self.mass.times(slip)
+        touching = self.active & (trial.normal > self.minimum)
+        return trial, touching, jnp.where(touching, trial.normal, self.minimum * self.active)

@@ -12,10 +12,10 @@ from diffphys.backend.operations import broadcast, spread_to, total
 from diffphys.math import safe_math
 from diffphys.math.indexing import into_lanes, out_of_lanes
 from diffphys.rigid.bodies import Bodies, SpatialVector, gather_sides
-from diffphys.rigid.solver.constraints import Constraints
+from diffphys.rigid.solver.constraints import Constraints, PointConstraints
 from diffphys.systems.contact import solver
 from diffphys.systems.contact.contact_cache import ContactRows, ContactSlots
-from diffphys.systems.contact.coulomb import CoulombContacts
+from diffphys.systems.contact.coulomb import CoulombLaw
 from diffphys.systems.contact.rows import ContactPoseData, has_angular_rows
 from diffphys.systems.contact.solver import ContactProblem, ContactSolution, NormalLaw
 
@@ -116,13 +116,13 @@ class Newton(NamedTuple):
         guess = applied * 2.0 if applied and self.h and self.jointed else last
         penalty, mass = self.weights(data)
         minimum = 0.0 if problem.values is None else problem.values
-        arm, *other = contacts.points.arms
-        separation = (other[0] - arm)[:, 0] if other else None
-        arrays = contacts.jacobians(slots), separation, problem.speed.array, guess.array
-        rest = last, penalty, mass, problem.active, minimum, slots.material
-        values: Any = *arrays, applied and applied.array, *rest
+        law = CoulombLaw(
+            *(problem.speed.array, guess.array, applied and applied.array, last),
+            *(penalty, mass, problem.active, minimum, slots.material),
+        )
+        values = contacts.axes, contacts.points.arms, law
         if not slots.from_broad_phase:
-            return CoulombContacts(slots.sides, slots.both_dynamic, *values)
+            return PointConstraints(slots.sides, *values)
         lanes, worlds = slots.sides[0].shape[1:]
 
         def unfolded(leaf: Any) -> Any:
@@ -132,7 +132,7 @@ class Newton(NamedTuple):
             return out_of_lanes(spread_to(leaf, shape), lanes)
 
         sides = tuple(unfolded(side.reshape(len(side), 1, -1)) for side in slots.sides)
-        return CoulombContacts(sides, False, *jax.tree.map(unfolded, values))
+        return PointConstraints(sides, *jax.tree.map(unfolded, values))
 
     def impulses(self, data: ContactPoseData, found: Array) -> ContactRows:
         slots = data.slots

@@ -81,15 +81,6 @@ class ContactConstraints(NamedTuple):
             _concatenate([self.axes.apply_transposed(part).array for part in parts], -2)
         )
 
-    def jacobians(self, slots: ContactSlots) -> tuple[Array, ...]:
-        """For each side, the map from its twist to the rows, `(slots, points, rows, 6, worlds)`."""
-        axes, each = self.axes.array, []
-        for sign, arm in zip((1, -1), self.points.arms, strict=False):
-            rows = [_concatenate([axes, self.axes.crossed_by(arm).array], -2)]
-            rows += [_concatenate([0 * axes, axes], -2)] if has_angular_rows(slots) else []
-            each.append(sign * _concatenate(rows, -3))
-        return tuple(each)
-
     def in_world(self, impulse: ContactRows) -> tuple[Vec3, Vec3 | None]:
         """The linear and any angular part of an impulse, in the world's axes."""
         return self.axes.apply(impulse.linear), impulse.angular and self.axes.apply(impulse.angular)

@@ -1,0 +1,144 @@
+"""Two ways to take the iterations of Newton's method: over all points, or over the active ones."""
+
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffphys.backend.linear_algebra import matmul, subtree_sums
+from diffphys.backend.operations import product
+from diffphys.math import safe_math
+from diffphys.math.indexing import gather
+from diffphys.rigid.solver.active_points import ActivePoint, list_active
+from diffphys.rigid.solver.crba import mass_matrix
+from diffphys.rigid.solver.newton_problem import Iterate, NewtonProblem
+from diffphys.rigid.solver.tree_equations import AxisModes, TreeIterate
+
+State = TypeVar("State")
+
+
+class Iteration(Protocol[State]):
+    """A residual is the largest violation of a law or of the balance of momentum, in m/s or rad/s,
+    over one plus the largest change of speed in m/s."""
+
+    def start(self) -> tuple[State, Array]:
+        """The guess and its residual, which is infinite if its impulses are out of balance."""
+
+    def improve(self, x: State, viscous: Array, length: Array) -> tuple[State, Array]:
+        """Take this fraction of a Newton step. Also returns the residual after it."""
+
+    def result(self, x: State) -> tuple[Iterate, Array]:
+        """The iterate, and what its points add to the wrench on each link."""
+
+
+class AllPoints(NamedTuple):
+    """For bodies without joints, whose matrix has small blocks, and for joints without points."""
+
+    problem: NewtonProblem
+
+    def start(self) -> tuple[Iterate, Array]:
+        x, zero = self.problem.guess(), self.problem.zero
+        return x, zero + jnp.inf if self.problem.joints else self._residual(x, zero)
+
+    def improve(self, x: Iterate, viscous: Array, length: Array) -> tuple[Iterate, Array]:
+        problem = self.problem
+        modes = problem.modes(x, viscous)
+        change, accuracy = problem.step(modes, problem.residual(x, modes))
+        at_points = jax.tree.map(lambda old, own: old + length * own, x.at_points, change.at_points)
+        new = Iterate(x.trees.plus(change.trees, length), at_points)
+        error = (accuracy + (1 - length)) * _fastest(problem.trees.twists(change.trees.velocity))
+        return new, self._residual(new, error)
+
+    def result(self, x: Iterate) -> tuple[Iterate, Array]:
+        return x, self.problem.wrenches(x.at_points)
+
+    def _residual(self, x: Iterate, error: Array) -> Array:
+        speed = _fastest(self.problem.equations.twists(x.trees))
+        return jnp.maximum(self.problem.violation(x), error) / (1 + speed)
+
+
+class PointState(NamedTuple):
+    impulse: Array
+    speed: Array
+
+
+class ActiveIterate(NamedTuple):
+    trees: TreeIterate
+    axis_modes: AxisModes | None
+    points: PointState
+    """For each entry of the list."""
+
+
+class OnlyActivePoints:
+    """For joints with points. The mass matrix and the Jacobians are formed once."""
+
+    def __init__(self, problem: NewtonProblem) -> None:
+        equations, trees, laws = problem.equations, problem.trees, problem.laws
+        self.problem, self.equations = problem, equations
+        self.guess = equations.guess(expected=True)
+        self.twists = equations.twists(self.guess)
+        self.momentum = trees.generalised(trees.momenta(self.twists))
+        self.mass = equations.in_all_worlds(mass_matrix(trees))
+        active = [law.takes_part for law in laws]
+        self.points = list_active(trees, problem.rows, active, laws, laws[0].speed.shape[-2])
+
+        size = trees.links.size
+        inertia = gather(self.mass.reshape(size**2, -1), np.arange(size) * (size + 1))
+        moved = gather(subtree_sums(trees.mass, trees.links.parent), trees.links.coordinate_link)
+        self.gyration = safe_math.sqrt(safe_math.divide(inertia, moved, moved > 0, 0.0))
+        """The root mean square speed of what a unit rate of each coordinate moves."""
+
+    def start(self) -> tuple[ActiveIterate, Array]:
+        def first(_: None, point: ActivePoint, __: None) -> tuple[None, PointState]:
+            law = point.values
+            speed = law.speed + point.rows.speeds(self.twists, law.speed.shape[-2])
+            return None, PointState(law.guess, speed)
+
+        modes, _ = self.equations.modes(self.guess)
+        x = ActiveIterate(self.guess, modes, self.points.scan(first, None)[1])
+        return x, self.problem.zero + jnp.inf
+
+    def improve(
+        self, x: ActiveIterate, viscous: Array, length: Array
+    ) -> tuple[ActiveIterate, Array]:
+        equations = self.equations
+
+        def linearise(sums: Any, point: ActivePoint, own: PointState) -> tuple[Any, Any]:
+            (force, columns), law = sums, point.values
+            mode = law.mode(*own, viscous)
+            impulse, gain = law.impulse(mode, own.speed), law.gain(mode)
+            force += point.force(law.unapplied(impulse))
+            return (force, point.add_gain(columns, gain)), (own, impulse, gain)
+
+        added = (x.trees.velocity - self.guess.velocity)[:, None]
+        start = -(self.momentum + matmul(self.mass, added)[:, 0]), list(jnp.unstack(self.mass))
+        (force, columns), linear = self.points.scan(linearise, start, x.points)
+        matrix, modes = jnp.stack(columns, 1), x.axis_modes
+        solve, accuracy = equations.matrix_solver(modes, matrix, self.problem.pattern)
+        change = equations.step(modes, equations.residual(x.trees, modes, force), solve)
+
+        def advance(worst: Array, point: ActivePoint, linear: Any) -> tuple[Array, PointState]:
+            (old, impulse, gain), speed = linear, point.speed(change.velocity)
+            impulse = (impulse - old.impulse) - product(gain, speed[:, :, None], summed=-2)
+            new = PointState(old.impulse + length * impulse, old.speed + length * speed)
+            violation = jnp.where(point.number < 0, 0.0, point.values.violation(*new)[0, 0])
+            return jnp.maximum(worst, violation), new
+
+        trees = x.trees.plus(change, length)
+        modes, violation = equations.modes(trees)
+        error = (accuracy + (1 - length)) * self._fastest(change.velocity)
+        worst, points = self.points.scan(advance, jnp.maximum(violation, error), linear)
+        return ActiveIterate(trees, modes, points), worst / (1 + self._fastest(trees.velocity))
+
+    def result(self, x: ActiveIterate) -> tuple[Iterate, Array]:
+        at_points, wrenches = self.points.expanded(x.points.impulse, len(self.twists))
+        return Iterate(x.trees, at_points), wrenches
+
+    def _fastest(self, velocity: Array) -> Array:
+        return jnp.abs(self.gyration * velocity).max(0)
+
+
+def _fastest(twists: Array) -> Array:
+    return jnp.abs(twists[:, :3]).max((0, 1))
