@@ -76,6 +76,7 @@ class Code:
     def __init__(self, module: Module, width: int) -> None:
         self.module, self.width = module, width
         self.lines: list[str] = []
+        self._selected: set[str] = set()
 
     def emit(self, instruction: str) -> str:
         name = f"%v{next(self.module.names)}"
@@ -106,6 +107,9 @@ class Code:
         return self.from_memory(dtype, value if width > 1 else self.splat(in_memory(dtype), value))
 
     def store(self, dtype: str, value: str, pointer: str) -> None:
+        """A select is frozen, or LLVM may make a masked store of it, which is slow on AMD's Zen."""
+        if value in self._selected:
+            value = self.emit(f"freeze {type_of(dtype, self.width)} {value}")
         kind = type_of(in_memory(dtype), self.width)
         self.lines.append(f"store {kind} {self.to_memory(dtype, value)}, ptr {pointer}, align 1")
 
@@ -160,9 +164,10 @@ class Code:
 
     def select(self, dtype: str, condition: str, yes: str, no: str) -> str:
         kind = type_of(dtype, self.width)
-        return self.emit(
-            f"select {type_of(BOOL, self.width)} {condition}, {kind} {yes}, {kind} {no}"
-        )
+        flags = type_of(BOOL, self.width)
+        result = self.emit(f"select {flags} {condition}, {kind} {yes}, {kind} {no}")
+        self._selected.add(result)
+        return result
 
     def cast(self, how: str, source: str, value: str, dtype: str) -> str:
         kinds = type_of(source, self.width), type_of(dtype, self.width)
