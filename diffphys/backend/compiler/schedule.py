@@ -6,6 +6,7 @@ blocks through memory.
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,9 @@ from diffphys.backend.compiler.graph import LOADS, Extent, Graph, Node, Region
 
 LONGEST_BLOCK = 1000
 """LLVM's time grows faster than the length of a block, so longer ones are cut."""
+FEW_ITEMS, LONGEST_BODY = 64, 128
+"""A loop over up to so many items is cut into pieces of this length. The processor overlaps their
+turns, which hides the latency of long chains, and what passes between them stays in the cache."""
 WRITES = frozenset({"assign", "assign_row", "update", "scatter"})
 
 
@@ -159,7 +163,8 @@ def _pieces(step: Step) -> list[Step]:
     if isinstance(step, Control):
         return [step]
     nodes = _depth_first(step.nodes)
-    count = -(-len(nodes) // LONGEST_BLOCK)
+    is_short_loop = 1 < math.prod(step.extent) <= FEW_ITEMS
+    count = -(-len(nodes) // (LONGEST_BODY if is_short_loop else LONGEST_BLOCK))
     cuts = [len(nodes) * piece // count for piece in range(1, count + 1)]
     return [step._replace(nodes=nodes[a:b]) for a, b in zip([0, *cuts], cuts, strict=False)]
 
