@@ -75,7 +75,7 @@ class ActivePoints:
         The values must be the points' `PointLaw`.
         """
 
-        def add(sums: tuple[Array, Array], point: ActivePoint, impulse: Array) -> tuple[Any, None]:
+        def add(sums: Any, point: ActivePoint, impulse: Array) -> tuple[Any, None]:
             at_points, on_links = sums
             wrenches = point.rows.side_wrenches(point.values.unapplied(impulse))
             for link, wrench in zip(point.rows.links, wrenches, strict=True):

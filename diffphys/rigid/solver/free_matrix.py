@@ -23,8 +23,8 @@ def free_matrix(trees: Articulations, points: list[PointRows], gains: list[Array
             inertia += sum_on_links(blocks[side][side], own, count)
         if not isinstance(rows.couples, np.ndarray) or rows.couples.any():
             between.append(_between_bodies(rows, blocks[0][1], blocks[1][0], count))
-    blocks = sum(between, sum_on_links(inertia, np.arange(count) * (count + 1), count**2))
-    return blocks.reshape(count, count, 6, 6, -1).swapaxes(1, 2).reshape(6 * count, 6 * count, -1)
+    matrix = sum(between, sum_on_links(inertia, np.arange(count) * (count + 1), count**2))
+    return matrix.reshape(count, count, 6, 6, -1).swapaxes(1, 2).reshape(6 * count, 6 * count, -1)
 
 
 def _slot_blocks(rows: PointRows, gain: Array) -> list[list[Array]]:

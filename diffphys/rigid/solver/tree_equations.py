@@ -32,8 +32,8 @@ class TreeIterate(NamedTuple):
     """Each axis's rate minus its `AxisLaw.reference`, without the rounding of a subtraction."""
 
     def plus(self, change: "TreeIterate", length: Array) -> "TreeIterate":
-        new = jax.tree.map(lambda old, own: old + length * own, self[:3], change[:3])
-        return TreeIterate(*new, select(length > 0, change.deviation, self.deviation))
+        new: TreeIterate = jax.tree.map(lambda old, own: old + length * own, self, change)
+        return new._replace(deviation=select(length > 0, change.deviation, self.deviation))
 
 
 class AxisModes(NamedTuple):

@@ -117,8 +117,15 @@ class Newton(NamedTuple):
         penalty, mass = self.weights(data)
         minimum = 0.0 if problem.values is None else problem.values
         law = CoulombLaw(
-            *(problem.speed.array, guess.array, applied and applied.array, last),
-            *(penalty, mass, problem.active, minimum, slots.material),
+            speed=problem.speed.array,
+            guess=guess.array,
+            applied=None if applied is None else applied.array,
+            centre=last,
+            penalty=penalty,
+            mass=mass,
+            active=problem.active,
+            minimum=minimum,
+            material=slots.material,
         )
         values = contacts.axes, contacts.points.arms, law
         if not slots.from_broad_phase:
