@@ -97,8 +97,9 @@ class NewtonProblem:
         each = zip(self.laws, modes.of_points, self._speeds(x), strict=True)
         at_points = [law.impulse(mode, speed) for law, mode, speed in each]
         unbalanced = self.wrenches(at_points) - self.trees.momenta(self.equations.twists(x.trees))
+        of_axes = self.equations.varied(x.trees, modes.of_axes)
         return Residual(
-            self.equations.residual(x.trees, modes.of_axes, self.trees.generalised(unbalanced)),
+            self.equations.residual(x.trees, of_axes, self.trees.generalised(unbalanced)),
             jax.tree.map(jnp.subtract, at_points, x.at_points),
         )
 
@@ -128,7 +129,7 @@ class NewtonProblem:
         if self.joints is None:
             matrix = free_matrix(trees, self.rows, gains)
         elif not gains:
-            return self.joints.factor_trees(trees, modes and total(modes.gains, 0)), self.zero
+            return self.joints.factor_trees(trees, modes and total(modes.law.gains, 0)), self.zero
         else:
             touching = [(gain != 0).any((2, 3)) for gain in gains]
             points = list_active(trees, self.rows, touching, gains, gains[0].shape[2])

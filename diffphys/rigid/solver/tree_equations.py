@@ -14,7 +14,7 @@ from diffphys.math.indexing import gather, look_up, padded
 from diffphys.math.vectors import Vec3, select
 from diffphys.rigid.bodies import EYE, Bodies, Motion, at_bodies
 from diffphys.rigid.solver import equalities
-from diffphys.rigid.solver.constraints import LinearSolver, PointConstraints, TreeConstraints
+from diffphys.rigid.solver.constraints import AxisLaw, LinearSolver, PointConstraints, TreeConstraints
 from diffphys.rigid.solver.links import Articulations, Links, to_six_vector
 from diffphys.rigid.solver.point_rows import PointRows
 
@@ -38,7 +38,7 @@ class TreeIterate(NamedTuple):
 
 class AxisModes(NamedTuple):
     mode: Any
-    gains: Array
+    law: AxisLaw
 
 
 class TreeResidual(NamedTuple):
@@ -109,15 +109,21 @@ class TreeEquations:
         if self.joints is None or x.on_axes is None:
             return None, self.zero[0]
         mode, violation = self.joints.mode(x.on_axes, self.rates(x))
-        return AxisModes(mode, self.joints.law(mode, self.rates(x)).gains), violation
+        return AxisModes(mode, self.joints.law(mode, self.rates(x))), violation
+
+    def varied(self, x: TreeIterate, modes: AxisModes | None) -> AxisModes | None:
+        """The same modes with a law that has derivatives. Its value is the same."""
+        if self.joints is None or modes is None or x.deviation is None:
+            return modes
+        law = self.joints.law(modes.mode, self.rates(x))
+        impulses = law.impulses - (law.gains - modes.law.gains) * x.deviation
+        return modes._replace(law=law._replace(impulses=impulses))
 
     def residual(self, x: TreeIterate, modes: AxisModes | None, force: Array) -> TreeResidual:
         """`force` is the generalised impulse of the points, minus the change of momentum."""
         on_axes = shift = error = None
-        if self.joints and modes:
-            assert x.on_axes is not None and x.deviation is not None
-            reference, gains, impulses = self.joints.law(modes.mode, self.rates(x))
-            impulses -= (gains - modes.gains) * x.deviation  # zero, but for its derivative
+        if modes and x.on_axes is not None:
+            reference, _, impulses = modes.law
             force += padded(total(impulses, 0), len(force))
             on_axes, shift = impulses - x.on_axes, reference - self.rates(x)
         if (rows := self.equalities) and x.of_equalities is not None:
@@ -145,7 +151,7 @@ class TreeEquations:
         if on_axes is None or modes is None:
             return TreeIterate(deviation, None, of_equalities, None)
         of_axes = deviation[: len(self.trees.axis)]
-        on_axes -= product(modes.gains, of_axes)
+        on_axes -= product(modes.law.gains, of_axes)
         return TreeIterate(deviation + shift, on_axes, of_equalities, of_axes)
 
     def matrix_solver(
@@ -153,7 +159,7 @@ class TreeEquations:
     ) -> tuple[LinearSolver, Array]:
         """The solver for a matrix H and the axes' gains, and its relative error from rounding."""
         size, least = len(matrix), self._least_inertia()
-        added = padded(total(modes.gains, 0), size) if modes else jnp.zeros_like(least)
+        added = padded(total(modes.law.gains, 0), size) if modes else jnp.zeros_like(least)
         diagonal = gather(matrix.reshape(size**2, -1), np.arange(size) * (size + 1))
         rounding = ROUNDING * jnp.finfo(matrix.dtype).eps * jnp.abs(diagonal)
 

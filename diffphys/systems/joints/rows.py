@@ -14,6 +14,7 @@ from jax import Array
 
 from diffphys.backend.operations import first_largest, total
 from diffphys.math import safe_math
+from diffphys.math.indexing import padded
 from diffphys.math.vectors import stack
 from diffphys.rigid.solver.constraints import AxisLaw
 
@@ -72,9 +73,13 @@ def correctable_error(
 
 
 def stack_rows(rows: Sequence[JointRow], like: Array) -> JointRow:
-    """Stack the rows into one whose fields are `(rows, axes, worlds)`."""
-    filled = [JointRow(*(jnp.zeros_like(like) + field for field in row)) for row in rows]
-    return stack(*filled)
+    """Stack the rows into one whose fields are `(rows, axes, worlds)`.
+
+    The bounds are those of the rows up to the last that has any, or of the first row alone.
+    """
+    filled = stack(*(JointRow(*(jnp.zeros_like(like) + field for field in row)) for row in rows))
+    count = 1 + max((n for n, row in enumerate(rows) if row.high is not UNBOUNDED), default=0)
+    return filled._replace(low=filled.low[:count], high=filled.high[:count])
 
 
 def active_set(
@@ -83,7 +88,8 @@ def active_set(
     """Predict which rows end at a bound, from each axis's last rate and impulse."""
     at_low = at_high = jnp.zeros(rows.gain.shape, bool)
     if bounded:
-        at_low, at_high = _rows_at_bounds(rows, rate, impulse, inverse_mass)
+        found = _rows_at_bounds(rows, rate, impulse, inverse_mass)
+        at_low, at_high = (padded(own, len(rows.gain)) for own in found)
     gain = jnp.where(at_low | at_high, 0.0, rows.gain)
     first = np.arange(len(gain))[:, None, None] == first_largest(gain)
     return ActiveSet(at_low, at_high, first & (gain * inverse_mass > DOMINANCE_RATIO))
@@ -92,7 +98,8 @@ def active_set(
 def linear_law(rows: JointRow, active: ActiveSet, rate: Array) -> AxisLaw:
     at_low, at_high, dominant = active
     gain = jnp.where(at_low | at_high, 0.0, rows.gain)
-    force = jnp.where(at_high, rows.high, jnp.where(at_low, rows.low, rows.force))
+    low, high = (padded(own, len(gain)) for own in (rows.low, rows.high))
+    force = jnp.where(at_high, high, jnp.where(at_low, low, rows.force))
     reference = jnp.where(dominant.any(0), total(jnp.where(dominant, rows.target, 0.0), 0), rate)
     return AxisLaw(
         reference, gain, force + gain * jnp.where(dominant, 0.0, rows.target - reference)
@@ -108,11 +115,13 @@ def _rows_at_bounds(
     supply at that rate with the impulse needed to reach it. The sign of the surplus tells on which
     side of that rate the solution lies.
     """
-    bounds = jnp.stack([rows.low, rows.high])
-    beyond = (rows.force - bounds) / jnp.maximum(rows.gain, 1 / UNBOUNDED)
-    lead = (rows.target - rows.target[:, None]) - beyond[:, :, None]
-    each = jnp.clip(rows.force + rows.gain * lead, rows.low, rows.high)
-    own = jnp.eye(len(rows.gain), dtype=bool)[:, :, None, None]
-    supplied = total(jnp.where(own, bounds[:, :, None], each), 2)
-    surplus = supplied - impulse - (rows.target - rate + beyond) / inverse_mass
+    bounds, count = jnp.stack([rows.low, rows.high]), len(rows.low)
+    gain, target, force = (own[:count] for own in rows[:3])
+    beyond = (force - bounds) / jnp.maximum(gain, 1 / UNBOUNDED)
+    lead = (rows.target - target[:, None]) - beyond[:, :, None]
+    limited, unlimited = jnp.split(rows.force + rows.gain * lead, [count], axis=2)
+    own = np.eye(count, dtype=bool)[:, :, None, None]
+    limited = jnp.where(own, bounds[:, :, None], jnp.clip(limited, rows.low, rows.high))
+    supplied = total(jnp.concatenate([limited, unlimited], 2), 2)
+    surplus = supplied - impulse - (target - rate + beyond) / inverse_mass
     return (surplus[0] >= 0) | (rows.low >= rows.high), surplus[1] <= 0
