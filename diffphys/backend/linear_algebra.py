@@ -56,6 +56,12 @@ def solve_sparse(matrix: Array, added: Array, right: Array, pattern: np.ndarray)
     return _solve.bind(*operands, pattern=StaticArray(pattern, bool))
 
 
+def determinant_sign(matrix: Array, added: Array, pattern: np.ndarray) -> Array:
+    """1 or -1 for each world. A kernel shares the elimination with `solve_sparse`."""
+    operands = jax.lax.stop_gradient(_in_same_worlds(matrix, added[:, None]))
+    return _sign.bind(*operands, pattern=StaticArray(pattern, bool))[0, 0]
+
+
 def smallest_pivot(dtype: Any) -> float:
     """A pivot below this fraction of its diagonal entry is only rounding, and is raised to it."""
     return float(np.finfo(dtype).eps)
@@ -96,7 +102,7 @@ batching.primitive_batchers[_tree_sum] = _tree_sum_batched
 def _batched(primitive: Primitive, operands: Any, axes: Any, **params: Any) -> tuple[Array, int]:
     """The axis of a `vmap` becomes columns if only the last operand has it, and else worlds."""
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
-    shared = all(axis is None for axis in axes[:-1])
+    shared = primitive is not _sign and all(axis is None for axis in axes[:-1])
     place = 1 if shared else 2
 
     def merged(x: Array, axis: int | None) -> Array:
@@ -128,17 +134,29 @@ ad.defbilinear(
 batching.primitive_batchers[_matmul] = partial(_batched, _matmul)
 
 
-def _gauss_jordan(matrix: Array, added: Array, right: Array, pattern: StaticArray) -> Array:
+def _gauss_jordan(matrix: Array, added: Array, right: Array) -> tuple[Array, Array]:
+    """The solution, and the sign of the determinant."""
     count = len(matrix)
     floors = smallest_pivot(matrix.dtype) * jnp.abs(matrix[np.arange(count), np.arange(count)])
     matrix = jnp.where(np.eye(count, dtype=bool)[..., None], matrix + added, matrix)
 
-    def eliminate(k: Array, rows: Array) -> Array:
-        pivot = rows[k, k]
-        row = rows[k] / jnp.where(jnp.abs(pivot) > floors[k], pivot, floors[k])
-        return (rows - rows[:, k, None] * row).at[k].set(row)
+    def eliminate(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows, sign = carry
+        pivot = jnp.where(jnp.abs(rows[k, k]) > floors[k], rows[k, k], floors[k])
+        row = rows[k] / pivot
+        return (rows - rows[:, k, None] * row).at[k].set(row), jnp.where(pivot < 0, -sign, sign)
 
-    return jax.lax.fori_loop(0, count, eliminate, jnp.concatenate([matrix, right], 1))[:, count:]
+    start = jnp.concatenate([matrix, right], 1), jnp.ones_like(matrix[:1, :1])
+    rows, sign = jax.lax.fori_loop(0, count, eliminate, start)
+    return rows[:, count:], sign
+
+
+def _solve_plain(matrix: Array, added: Array, right: Array, pattern: StaticArray) -> Array:
+    return _gauss_jordan(matrix, added, right)[0]
+
+
+def _sign_plain(matrix: Array, added: Array, pattern: StaticArray) -> Array:
+    return _gauss_jordan(matrix, added, added[:, :0])[1]
 
 
 def _solve_by_matrix(change: Array, x: Array, *operands: Array, **params: Any) -> Array:
@@ -159,9 +177,15 @@ def _solve_transposed(cotangent: Any, matrix: Array, added: Array, _: Any, **par
 
 
 _solve = Primitive("solve_sparse")
-_solve.def_impl(_gauss_jordan)
+_solve.def_impl(_solve_plain)
 _solve.def_abstract_eval(lambda *operands, **_: operands[-1].update(weak_type=False))
-mlir.register_lowering(_solve, mlir.lower_fun(_gauss_jordan, multiple_results=False))
+mlir.register_lowering(_solve, mlir.lower_fun(_solve_plain, multiple_results=False))
 ad.defjvp2(_solve, _solve_by_matrix, _solve_by_added, _solve_by_right)
 ad.primitive_transposes[_solve] = _solve_transposed
 batching.primitive_batchers[_solve] = partial(_batched, _solve)
+
+_sign = Primitive("determinant_sign")
+_sign.def_impl(_sign_plain)
+_sign.def_abstract_eval(lambda _, added, **params: added.update(shape=(1, *added.shape[1:])))
+mlir.register_lowering(_sign, mlir.lower_fun(_sign_plain, multiple_results=False))
+batching.primitive_batchers[_sign] = partial(_batched, _sign)

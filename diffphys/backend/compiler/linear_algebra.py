@@ -12,6 +12,7 @@ from diffphys.backend.compiler.graph import ITEM, SCALAR, Node, Refs
 from diffphys.backend.linear_algebra import ancestors, smallest_pivot
 from diffphys.backend.static_array import StaticArray
 
+Steps = list[tuple[int, np.ndarray]]
 LOOPED_ROWS = 7
 PANEL = 4
 """The most pivots that one pass over the remaining rows eliminates."""
@@ -51,7 +52,18 @@ def solve_sparse(
     return np.stack([_solve(graph, *own, pattern.array, result) for own in each], -1)
 
 
-def elimination_order(pattern: np.ndarray) -> list[tuple[int, np.ndarray]]:
+def determinant_sign(
+    graph: Algebra, matrix: Refs, added: Refs, *, pattern: StaticArray, result: str
+) -> Refs:
+    steps, signs = elimination_order(pattern.array), []
+    for world in range(matrix.shape[-1]):
+        inverses = _eliminate(graph, matrix[..., world].copy(), added[:, 0, world], steps, result)
+        odd = reduce(graph.xor, (graph.lt(own, graph.like(own, 0)) for own in inverses.values()))
+        signs.append(graph.select(odd, graph.constant(-1, result), graph.constant(1, result)).id)
+    return np.array([[signs]])
+
+
+def elimination_order(pattern: np.ndarray) -> Steps:
     """Each pivot by minimum degree, with the later ones that it is coupled to, fill-in included."""
     coupled, left, steps = pattern.copy(), np.ones(len(pattern), bool), []
     for _ in pattern:
@@ -72,7 +84,7 @@ def _row_groups(rows: np.ndarray) -> list[np.ndarray]:
     return [rows] if len(rows) >= LOOPED_ROWS else list(rows[:, None])
 
 
-def _panels(steps: list[tuple[int, np.ndarray]]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+def _panels(steps: Steps) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Each step, with the rows that it shares with the next few. One loop takes all these steps."""
     first = 0
     while first < len(steps):
@@ -86,11 +98,12 @@ def _panels(steps: list[tuple[int, np.ndarray]]) -> Iterator[tuple[int, np.ndarr
         first = end
 
 
-def _solve(graph: Algebra, rows: Refs, added: Refs, pattern: np.ndarray, dtype: str) -> Refs:
-    """Solve one system, given as its augmented matrix."""
-    scalar = partial(_scalar, graph)
-    count, steps, inverses = len(rows), elimination_order(pattern), {}
-    diagonal, columns = rows.diagonal().copy(), np.arange(count, rows.shape[1])
+def _eliminate(
+    graph: Algebra, rows: Refs, added: Refs, steps: Steps, dtype: str
+) -> dict[int, Node]:
+    """Make an augmented matrix triangular, in place. Returns the inverse of each pivot."""
+    scalar, inverses = partial(_scalar, graph), {}
+    diagonal, columns = rows.diagonal().copy(), np.arange(len(rows), rows.shape[1])
     for pivot, others, shared in _panels(steps):
         value = graph.add(scalar(rows[pivot, pivot]), scalar(added[pivot]))
         floor = graph.constant(smallest_pivot(dtype), dtype)
@@ -104,8 +117,15 @@ def _solve(graph: Algebra, rows: Refs, added: Refs, pattern: np.ndarray, dtype: 
                 old = graph.collect(rows[own, column], extent)
                 new = graph.sub(old, graph.mul(factor, scalar(rows[pivot, column])))
                 rows[own, column] = graph.refs(new, len(own))
+    return inverses
+
+
+def _solve(graph: Algebra, rows: Refs, added: Refs, pattern: np.ndarray, dtype: str) -> Refs:
+    """Solve one system, given as its augmented matrix."""
+    scalar, count, steps = partial(_scalar, graph), len(rows), elimination_order(pattern)
+    inverses = _eliminate(graph, rows, added, steps, dtype)
     for pivot, others in reversed(steps):
-        for column in columns:
+        for column in range(count, rows.shape[1]):
             value = scalar(rows[pivot, column])
             for other in others[::-1]:
                 known = graph.mul(scalar(rows[pivot, other]), scalar(rows[other, column]))

@@ -280,6 +280,7 @@ RULES: dict[str, Rule] = {
     "stack": _on_refs(lambda *all: np.stack(all[:-1], all[-1]), "axis"),
     "tile": _on_refs(np.tile, "reps"),
     "transpose": _on_refs(np.transpose, "permutation"),
+    "determinant_sign": linear_algebra.determinant_sign,
     "matmul": linear_algebra.matmul,
     "tree_sum": linear_algebra.tree_sum,
     "unstack": _on_refs(lambda a, axis: unstack(np.moveaxis(a, axis, 0)), "axis"),

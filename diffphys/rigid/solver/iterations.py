@@ -14,9 +14,27 @@ from diffphys.math.indexing import gather
 from diffphys.rigid.solver.active_points import ActivePoint, list_active
 from diffphys.rigid.solver.crba import mass_matrix
 from diffphys.rigid.solver.newton_problem import Iterate, NewtonProblem
-from diffphys.rigid.solver.tree_equations import AxisModes, TreeIterate
+from diffphys.rigid.solver.tree_equations import AxisModes, MatrixQuality, TreeIterate
 
 State = TypeVar("State")
+
+
+class StepRule(NamedTuple):
+    length: Array
+    """The fraction of the Newton step to take."""
+    viscous: Array
+    """Whether sliding friction is taken as a damper."""
+    oriented: Array
+    """Whether to step backwards if the matrix has a negative determinant (Branin 1972).
+
+    With enough friction, pressing on a sliding point can draw it further in (Painlevé's paradox).
+    The Newton step then points away from the mode in which the solution lies.
+    """
+
+    def applied(self, quality: MatrixQuality) -> tuple[Array, Array]:
+        """The signed length of the step, and the fraction of the imbalance that it leaves."""
+        length = self.length * jnp.where(self.oriented, quality.sign, 1.0)
+        return length, quality.error + (1 - length)
 
 
 class Iteration(Protocol[State]):
@@ -26,8 +44,8 @@ class Iteration(Protocol[State]):
     def start(self) -> tuple[State, Array]:
         """The guess and its residual, which is infinite if its impulses are out of balance."""
 
-    def improve(self, x: State, viscous: Array, length: Array) -> tuple[State, Array]:
-        """Take this fraction of a Newton step. Also returns the residual after it."""
+    def improve(self, x: State, rule: StepRule) -> tuple[State, Array]:
+        """The next iterate and its residual."""
 
     def result(self, x: State) -> tuple[Iterate, Array]:
         """The iterate, and what its points add to the wrench on each link."""
@@ -42,13 +60,14 @@ class AllPoints(NamedTuple):
         x, zero = self.problem.guess(), self.problem.zero
         return x, zero + jnp.inf if self.problem.joints else self._residual(x, zero)
 
-    def improve(self, x: Iterate, viscous: Array, length: Array) -> tuple[Iterate, Array]:
+    def improve(self, x: Iterate, rule: StepRule) -> tuple[Iterate, Array]:
         problem = self.problem
-        modes = problem.modes(x, viscous)
-        change, accuracy = problem.step(modes, problem.residual(x, modes))
+        modes = problem.modes(x, rule.viscous)
+        change, quality = problem.step(modes, problem.residual(x, modes))
+        length, left = rule.applied(quality)
         at_points = jax.tree.map(lambda old, own: old + length * own, x.at_points, change.at_points)
         new = Iterate(x.trees.plus(change.trees, length), at_points)
-        error = (accuracy + (1 - length)) * _fastest(problem.trees.twists(change.trees.velocity))
+        error = left * _fastest(problem.trees.twists(change.trees.velocity))
         return new, self._residual(new, error)
 
     def result(self, x: Iterate) -> tuple[Iterate, Array]:
@@ -100,14 +119,12 @@ class OnlyActivePoints:
         x = ActiveIterate(self.guess, modes, self.points.scan(first, None)[1])
         return x, self.problem.zero + jnp.inf
 
-    def improve(
-        self, x: ActiveIterate, viscous: Array, length: Array
-    ) -> tuple[ActiveIterate, Array]:
+    def improve(self, x: ActiveIterate, rule: StepRule) -> tuple[ActiveIterate, Array]:
         equations = self.equations
 
         def linearise(sums: Any, point: ActivePoint, own: PointState) -> tuple[Any, Any]:
             (force, columns), law = sums, point.values
-            mode = law.mode(*own, viscous)
+            mode = law.mode(*own, rule.viscous)
             impulse, gain = law.impulse(mode, own.speed), law.gain(mode)
             force += point.force(law.unapplied(impulse))
             return (force, point.add_gain(columns, gain)), (own, impulse, gain)
@@ -116,8 +133,9 @@ class OnlyActivePoints:
         start = -(self.momentum + matmul(self.mass, added)[:, 0]), list(jnp.unstack(self.mass))
         (force, columns), linear = self.points.scan(linearise, start, x.points)
         matrix, modes = jnp.stack(columns, 1), x.axis_modes
-        solve, accuracy = equations.matrix_solver(modes, matrix, self.problem.pattern)
+        solve, quality = equations.matrix_solver(modes, matrix, self.problem.pattern)
         change = equations.step(modes, equations.residual(x.trees, modes, force), solve)
+        length, left = rule.applied(quality)
 
         def advance(worst: Array, point: ActivePoint, linear: Any) -> tuple[Array, PointState]:
             (old, impulse, gain), speed = linear, point.speed(change.velocity)
@@ -128,7 +146,7 @@ class OnlyActivePoints:
 
         trees = x.trees.plus(change, length)
         modes, violation = equations.modes(trees)
-        error = (accuracy + (1 - length)) * self._fastest(change.velocity)
+        error = left * self._fastest(change.velocity)
         worst, points = self.points.scan(advance, jnp.maximum(violation, error), linear)
         return ActiveIterate(trees, modes, points), worst / (1 + self._fastest(trees.velocity))
 

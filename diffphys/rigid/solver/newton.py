@@ -22,7 +22,7 @@ from diffphys.rigid.solver.constraints import (
     Solution,
     TreeSolution,
 )
-from diffphys.rigid.solver.iterations import AllPoints, Iteration, OnlyActivePoints
+from diffphys.rigid.solver.iterations import AllPoints, Iteration, OnlyActivePoints, StepRule
 from diffphys.rigid.solver.links import to_spatial
 from diffphys.rigid.solver.newton_problem import Iterate, NewtonProblem
 
@@ -32,17 +32,17 @@ the largest change of speed in m/s. In float64 the tolerance is 1e-6 times as la
 GUESS_TOLERANCE = 0.1
 """A warm start is taken as it is within this fraction of the tolerance, so that nothing creeps."""
 SCHEDULE = (
-    (6, 1.0, False),
-    (8, 0.5, False),
-    (2, 1.0, False),
-    (14, 0.25, False),
-    (2, 1.0, False),
-    (1, 1.0, True),
-    (7, 0.5, True),
+    (8, 1.0, False, True),
+    (8, 0.5, False, False),
+    (2, 1.0, False, False),
+    (12, 0.25, False, False),
+    (2, 1.0, False, False),
+    (1, 1.0, True, False),
+    (7, 0.5, True, False),
 )
-"""The iterations: how many, their step length, and whether friction is taken as viscous. Nearly all
-solves end in the first group. Short steps break the cycles of modes that full ones can fall into,
-and the viscous steps leave a solve that has failed with impulses that add no energy."""
+"""The iterations: how many, and the fields of their `StepRule`. Nearly all solves end in the first
+group. Short steps break the cycles of modes that full ones can fall into, and the viscous steps
+leave a solve that has failed with impulses that add no energy."""
 
 
 def tolerance(dtype: Any) -> float:
@@ -82,14 +82,19 @@ def _search(problem: NewtonProblem) -> tuple[tuple[Iterate, Array], Array]:
     few = problem.joints and problem.laws and problem.trees.links.size
     iteration: Iteration[Any] = OnlyActivePoints(problem) if few else AllPoints(problem)
     (start, residual), zero = iteration.start(), problem.zero
-    if problem.is_linear:
-        return iteration.result(iteration.improve(start, jnp.array(False), zero + 1)[0]), zero
     counts, *columns = zip(*SCHEDULE, strict=True)
-    lengths, viscous = (jnp.asarray(np.repeat(column, counts)) for column in columns)
+    rules = StepRule(*(jnp.asarray(np.repeat(column, counts)) for column in columns))
+
+    def improve(x: Any, count: Array | int, going: Array) -> tuple[Any, Array]:
+        length, *flags = (column[count] for column in rules)
+        return iteration.improve(x, StepRule(length.astype(zero.dtype) * going, *flags))
+
+    if problem.is_linear:
+        return iteration.result(improve(start, 0, zero == 0)[0]), zero
 
     def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         x, residual, going, count = carry
-        x, new = iteration.improve(x, viscous[count], lengths[count].astype(zero.dtype) * going)
+        x, new = improve(x, count, going)
         residual = jnp.where(going, new, residual)
         going &= ~(residual <= tolerance(zero.dtype)) & (count + 1 < sum(counts))
         return x, residual, going, count + 1

@@ -20,7 +20,13 @@ from diffphys.rigid.solver.crba import mass_matrix
 from diffphys.rigid.solver.free_matrix import free_matrix
 from diffphys.rigid.solver.links import to_six_vector, to_spatial
 from diffphys.rigid.solver.point_rows import sparsity
-from diffphys.rigid.solver.tree_equations import AxisModes, TreeEquations, TreeIterate, TreeResidual
+from diffphys.rigid.solver.tree_equations import (
+    AxisModes,
+    MatrixQuality,
+    TreeEquations,
+    TreeIterate,
+    TreeResidual,
+)
 
 
 class Iterate(NamedTuple):
@@ -103,17 +109,17 @@ class NewtonProblem:
             jax.tree.map(jnp.subtract, at_points, x.at_points),
         )
 
-    def step(self, modes: Modes, residual: Residual) -> tuple[Iterate, Array]:
-        """The change of the iterate that removes a residual, and the relative error of that."""
+    def step(self, modes: Modes, residual: Residual) -> tuple[Iterate, MatrixQuality]:
+        """The change of the iterate that removes a residual."""
         gains = [law.gain(mode) for law, mode in zip(self.laws, modes.of_points, strict=True)]
-        solve, accuracy = self._linear_solver(modes.of_axes, gains)
+        solve, quality = self._linear_solver(modes.of_axes, gains)
         change = self.equations.step(modes.of_axes, residual.trees, solve)
         twists = self.trees.twists(change.velocity)
         at_points = [
             own - product(gain, rows.speeds(twists, own.shape[-2])[:, :, None], summed=-2)
             for own, gain, rows in zip(residual.at_points, gains, self.rows, strict=True)
         ]
-        return Iterate(change, at_points), accuracy
+        return Iterate(change, at_points), quality
 
     def _speeds(self, x: Iterate) -> list[Array]:
         twists, each = self.equations.twists(x.trees), zip(self.laws, self.rows, strict=True)
@@ -121,15 +127,14 @@ class NewtonProblem:
 
     def _linear_solver(
         self, modes: AxisModes | None, gains: list[Array]
-    ) -> tuple[LinearSolver, Array]:
-        """The solver for the Newton step, and its relative error from rounding."""
-        trees = self.trees
+    ) -> tuple[LinearSolver, MatrixQuality]:
+        trees, exact = self.trees, MatrixQuality(self.zero, self.zero + 1)
         if not trees.links.size:
-            return lambda force, _: force, self.zero
+            return lambda force, _: force, exact
         if self.joints is None:
             matrix = free_matrix(trees, self.rows, gains)
         elif not gains:
-            return self.joints.factor_trees(trees, modes and total(modes.law.gains, 0)), self.zero
+            return self.joints.factor_trees(trees, modes and total(modes.law.gains, 0)), exact
         else:
             touching = [(gain != 0).any((2, 3)) for gain in gains]
             points = list_active(trees, self.rows, touching, gains, gains[0].shape[2])

@@ -8,13 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.backend.linear_algebra import matmul, solve_sparse
+from diffphys.backend.linear_algebra import determinant_sign, matmul, solve_sparse
 from diffphys.backend.operations import product, spread_to, total
 from diffphys.math.indexing import gather, look_up, padded
 from diffphys.math.vectors import Vec3, select
 from diffphys.rigid.bodies import EYE, Bodies, Motion, at_bodies
 from diffphys.rigid.solver import equalities
-from diffphys.rigid.solver.constraints import AxisLaw, LinearSolver, PointConstraints, TreeConstraints
+from diffphys.rigid.solver.constraints import (
+    AxisLaw,
+    LinearSolver,
+    PointConstraints,
+    TreeConstraints,
+)
 from diffphys.rigid.solver.links import Articulations, Links, to_six_vector
 from diffphys.rigid.solver.point_rows import PointRows
 
@@ -33,7 +38,7 @@ class TreeIterate(NamedTuple):
 
     def plus(self, change: "TreeIterate", length: Array) -> "TreeIterate":
         new: TreeIterate = jax.tree.map(lambda old, own: old + length * own, self, change)
-        return new._replace(deviation=select(length > 0, change.deviation, self.deviation))
+        return new._replace(deviation=select(length != 0, change.deviation, self.deviation))
 
 
 class AxisModes(NamedTuple):
@@ -49,6 +54,13 @@ class TreeResidual(NamedTuple):
     shift: Array | None
     """The change of each axis's rate that takes it to its reference."""
     of_equalities: Array | None
+
+
+class MatrixQuality(NamedTuple):
+    error: Array
+    """An estimate of the relative error that rounding gives a solution."""
+    sign: Array
+    """That of the determinant."""
 
 
 class TreeEquations:
@@ -156,8 +168,8 @@ class TreeEquations:
 
     def matrix_solver(
         self, modes: AxisModes | None, matrix: Array, pattern: np.ndarray
-    ) -> tuple[LinearSolver, Array]:
-        """The solver for a matrix H and the axes' gains, and its relative error from rounding."""
+    ) -> tuple[LinearSolver, MatrixQuality]:
+        """The solver for a matrix H and the axes' gains."""
         size, least = len(matrix), self._least_inertia()
         added = padded(total(modes.law.gains, 0), size) if modes else jnp.zeros_like(least)
         diagonal = gather(matrix.reshape(size**2, -1), np.arange(size) * (size + 1))
@@ -168,7 +180,8 @@ class TreeEquations:
                 force -= matmul(matrix[:, : len(shift)].swapaxes(0, 1), shift[:, None])[:, 0]
             return solve_sparse(matrix, added + rounding, force[:, None], pattern)[:, 0]
 
-        return solve, jnp.minimum((rounding / (least + added)).max(0), 1.0)
+        error = jnp.minimum((rounding / (least + added)).max(0), 1.0)
+        return solve, MatrixQuality(error, determinant_sign(matrix, added + rounding, pattern))
 
     def _least_inertia(self) -> Array:
         """The inertia that each generalised coordinate has at least."""
