@@ -34,12 +34,14 @@ def solve_impact(
     """The change of velocity, and in place of each system's impulses, its outcome."""
 
     def solve_phase(last: Solution, expands: Array) -> tuple[Solution, Array]:
-        change, so_far, _ = last
+        change, so_far, residual = last
         constraints = {n: own.constraints(so_far[n], expands, change) for n, own in impacts.items()}
         found = gauss_seidel.solve(bodies, dynamic, motion, constraints)
         each = {n: own.solved(so_far[n], expands, found.impulses[n]) for n, own in impacts.items()}
         repeat = reduce(jnp.logical_or, (flag for _, flag in each.values()))
         impulses = {name: own for name, (own, _) in each.items()}
+        if residual is not None and found.residual is not None:  # the last compression counts
+            found = found._replace(residual=jnp.maximum(found.residual, residual * expands))
         return found._replace(impulses=impulses), repeat
 
     def phase(last: tuple[Solution, Array], expands: Array) -> tuple[tuple[Solution, Array], None]:
