@@ -169,6 +169,8 @@ class Algebra(Graph):
 
     def _extreme(self, a: Node, b: Node, largest: bool) -> Node:
         """A NaN on either side wins. The comparison alone lets one in `b` through."""
+        if a is b:
+            return a
         if b.op == "constant":
             a, b = b, a
         chosen = self.select(self.lt(b, a) if largest else self.lt(a, b), a, b)

@@ -9,10 +9,10 @@ from diffphys.backend.compiler.graph import BOOL, INDEX, SCALAR, Node
 from diffphys.backend.compiler.instructions import (
     Code,
     Module,
+    Places,
     in_memory,
     integers,
     literal,
-    type_of,
 )
 from diffphys.backend.compiler.lifetimes import storage_of
 from diffphys.backend.compiler.memory import Workspace, stored_bytes
@@ -30,6 +30,7 @@ class BlockCode(Code):
         self._values: dict[Node, str] = {}
         self._pointers: dict[tuple[str, int] | int, str] = {}
         nodes = [node for node in block.nodes if not workspace.is_in_place(node)]
+        self._offsets: dict[tuple[Node, int], str] = {}
         self._inputs: dict[int, list[Node]] = {}
         """By their offsets, the stored values that the block reads."""
         for arg in dict.fromkeys(arg for node in nodes for arg in node.args):
@@ -61,7 +62,7 @@ class BlockCode(Code):
             self._write(node)
             return
         if node.op == "gather":
-            result = self._take(node.args[0], *self._place(*node.args))
+            result = self._take(node.args[0], self._place(*node.args))
         else:
             result = self.operation(node, [self.value(arg) for arg in node.args])
         self._values[node] = result
@@ -164,7 +165,7 @@ class BlockCode(Code):
             return self._shuffled(dtype, self._at(addresses[:, 0]), apart[0])
         lowest = int(addresses.min())
         table = self._from_table((addresses - lowest).astype(INDEX))
-        return self.gather(dtype, self.moved("%m", lowest), self.load(INDEX, table, self.width))
+        return self.gather(dtype, Places("%m", self.load(INDEX, table, self.width), lowest))
 
     def _at(self, addresses: np.ndarray) -> str:
         """A pointer into the workspace, given its offset in each turn."""
@@ -192,29 +193,31 @@ class BlockCode(Code):
             missing &= ~covered
         return self.from_memory(dtype, result)
 
-    def _place(self, table: Node, index: Node) -> tuple[str, str | None]:
-        """A pointer to the indexed item, or one to the table and an offset for each lane."""
-        start = self.moved("%m", self.workspace.offset(table))
-        size, number = self.lanes.item_bytes(table.dtype), self.value(index)
+    def _place(self, table: Node, index: Node) -> str | Places:
+        """Where the indexed item lies: one pointer, unless the lanes have different items."""
+        start, size = self.workspace.offset(table), self.lanes.item_bytes(table.dtype)
+        number = self.value(index)
         if self.across == 1 and (index.uniform or self.width == 1):
-            return self._indexed(start, self.lane(INDEX, number, 0), size), None
-        offsets = self.binary("mul", INDEX, number, literal(size, INDEX, self.width))
-        if self.lanes.worlds > 1:
-            own = integers(range(0, size, stored_bytes(table.dtype)))
-            offsets = self.emit(f"add {type_of(INDEX, self.width)} {offsets}, {own}")
-        return start, offsets
+            return self._indexed(self.moved("%m", start), self.lane(INDEX, number, 0), size)
+        if (index, size) not in self._offsets:
+            offsets = self.binary("mul", INDEX, number, literal(size, INDEX, self.width))
+            if self.lanes.worlds > 1:
+                own = integers(range(0, size, stored_bytes(table.dtype)))
+                offsets = self.binary("add", INDEX, offsets, own)
+            self._offsets[index, size] = offsets
+        return Places("%m", self._offsets[index, size], start)
 
-    def _take(self, table: Node, pointer: str, offsets: str | None) -> str:
-        if offsets is None:
-            return self.load(table.dtype, pointer, self.width)
-        return self.gather(table.dtype, pointer, offsets)
+    def _take(self, table: Node, place: str | Places) -> str:
+        if isinstance(place, Places):
+            return self.gather(table.dtype, place)
+        return self.load(table.dtype, place, self.width)
 
     def _put(self, node: Node) -> None:
         (table, how), new = node.attribute, self.value(node.args[1])
-        pointer, offsets = self._place(table, node.args[0])
+        place = self._place(table, node.args[0])
         if how != "set":
-            new = self.combine(how, table.dtype, self._take(table, pointer, offsets), new)
-        if offsets is None:
-            self.store(table.dtype, new, pointer)
+            new = self.combine(how, table.dtype, self._take(table, place), new)
+        if isinstance(place, Places):
+            self.scatter(table.dtype, new, place)
         else:
-            self.scatter(table.dtype, new, pointer, offsets)
+            self.store(table.dtype, new, place)

@@ -37,8 +37,12 @@ class Region:
     def __init__(self, parent: Region | None = None, loop: bool = False) -> None:
         self.path: tuple[Region, ...] = (*parent.path, self) if parent else (self,)
         self.depth = len(self.path) - 1
-        self.outermost: Region = parent.outermost if parent and loop else self
-        """How far loop-invariant code may move. It never leaves a branch."""
+        outer = parent.hoisted if parent else ()
+        if parent:
+            outer = tuple(own if own is not parent or loop else self for own in outer)
+        self.hoisted: tuple[Region, ...] = (*outer, self)
+        """Where an operation in this region goes, by the depth of its deepest argument. It leaves
+        every loop that it does not vary in, and a branch only to leave a loop."""
         self.nodes: list[Node] = []
 
     def encloses(self, other: Region) -> bool:
@@ -101,11 +105,12 @@ class Graph:
         node = self._known.get(key)
         if node is not None and node.region.encloses(self.region):
             return node
-        region, uniform = self.region.outermost, True
+        depth, uniform = 0, True
         for arg in args:
-            if arg.region.depth > region.depth:
-                region = arg.region
+            if arg.region.depth > depth:
+                depth = arg.region.depth
             uniform = uniform and arg.uniform
+        region = self.region.hoisted[depth]
         node = self._known[key] = self._add(Node(op, dtype, args, attribute, extent), region)
         node.uniform = uniform
         return node

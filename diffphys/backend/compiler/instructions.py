@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterable, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,17 @@ ARITHMETIC = {
 }
 """The instruction for floats, for signed integers, and for unsigned ones and flags."""
 KINDS = {"f": 0, "i": 1, "u": 2, "b": 2}
+MOST_SINGLE_ACCESSES = 8
+"""A gather or scatter of up to so many lanes is written out, so that those with one index share
+their address arithmetic."""
+
+
+class Places(NamedTuple):
+    """An address for each lane: `base`, plus the lane's own offset in bytes, plus `start`."""
+
+    base: str
+    offsets: str
+    start: int = 0
 
 
 class Module:
@@ -77,6 +88,7 @@ class Code:
         self.module, self.width = module, width
         self.lines: list[str] = []
         self._selected: set[str] = set()
+        self._lanes: dict[tuple[str, str], list[str]] = {}
 
     def emit(self, instruction: str) -> str:
         name = f"%v{next(self.module.names)}"
@@ -113,17 +125,29 @@ class Code:
         kind = type_of(in_memory(dtype), self.width)
         self.lines.append(f"store {kind} {self.to_memory(dtype, value)}, ptr {pointer}, align 1")
 
-    def gather(self, dtype: str, pointer: str, offsets: str) -> str:
-        """A load for each lane, at its own offset in bytes."""
-        kind = type_of(in_memory(dtype), self.width)
-        name = f"llvm.masked.gather.{self._suffix(in_memory(dtype))}.v{self.width}p0"
-        value = self.call(kind, name, *self._places(pointer, offsets), (kind, "poison"))
+    def gather(self, dtype: str, places: Places) -> str:
+        """A load for each lane, at its own place."""
+        stored, value = in_memory(dtype), "poison"
+        if self.width > MOST_SINGLE_ACCESSES:
+            kind = type_of(stored, self.width)
+            name = f"llvm.masked.gather.{self._suffix(stored)}.v{self.width}p0"
+            value = self.call(kind, name, *self._pointer_vector(places), (kind, value))
+        else:
+            for lane, pointer in enumerate(self._lane_pointers(places)):
+                number = self.emit(f"load {TYPES[stored]}, ptr {pointer}, align 1")
+                value = self.insert(stored, value, number, lane)
         return self.from_memory(dtype, value)
 
-    def scatter(self, dtype: str, value: str, pointer: str, offsets: str) -> None:
-        typed = type_of(in_memory(dtype), self.width), self.to_memory(dtype, value)
-        name = f"llvm.masked.scatter.{self._suffix(in_memory(dtype))}.v{self.width}p0"
-        self.call("void", name, typed, *self._places(pointer, offsets))
+    def scatter(self, dtype: str, value: str, places: Places) -> None:
+        stored, value = in_memory(dtype), self.to_memory(dtype, value)
+        if self.width > MOST_SINGLE_ACCESSES:
+            name = f"llvm.masked.scatter.{self._suffix(stored)}.v{self.width}p0"
+            typed = type_of(stored, self.width), value
+            self.call("void", name, typed, *self._pointer_vector(places))
+        else:
+            for lane, pointer in enumerate(self._lane_pointers(places)):
+                number = self.lane(stored, value, lane)
+                self.lines.append(f"store {TYPES[stored]} {number}, ptr {pointer}, align 1")
 
     def splat(self, dtype: str, scalar: str) -> str:
         if self.width == 1:
@@ -207,8 +231,15 @@ class Code:
             return result
         return self.intrinsic(op, dtype, *args)
 
-    def _places(self, pointer: str, offsets: str) -> list[tuple[str, str]]:
-        width = self.width
+    def _lane_pointers(self, places: Places) -> list[str]:
+        key = base, offsets = places[:2]
+        if key not in self._lanes:
+            each = (self.lane(INDEX, offsets, lane) for lane in range(self.width))
+            self._lanes[key] = [self.emit(f"getelementptr i8, ptr {base}, i32 {o}") for o in each]
+        return [self.moved(pointer, places.start) for pointer in self._lanes[key]]
+
+    def _pointer_vector(self, places: Places) -> list[tuple[str, str]]:
+        width, pointer, offsets = self.width, self.moved(places.base, places.start), places.offsets
         pointers = self.emit(f"getelementptr i8, ptr {pointer}, {type_of(INDEX, width)} {offsets}")
         everywhere = type_of(BOOL, width), literal(True, BOOL, width)
         return [(f"<{width} x ptr>", pointers), ("i32", "1"), everywhere]

@@ -11,7 +11,7 @@ import numpy as np
 
 from diffphys.backend.compiler.graph import BOOL, INDEX
 from diffphys.backend.compiler.handler import read_buffer
-from diffphys.backend.compiler.instructions import Code, Module, integers, literal, type_of
+from diffphys.backend.compiler.instructions import Code, Module, Places, integers, literal, type_of
 
 FIELDS = ("buffer", "row", "element", "element_step", "offset", "offset_step", "count")
 """The columns of a table of runs. Lengths are in bytes."""
@@ -112,15 +112,16 @@ def _copy(
     """The loop over one run. Without `offsets`, all lanes are one world."""
     p, q, code = dtype, f"{dtype}.{label}", Code(module, width)
     raw = "u1" if dtype == BOOL else dtype
+    places = Places(f"%{q}.a", offsets) if offsets else None
     if reading:
-        value = code.gather(raw, f"%{q}.a", offsets) if offsets else code.load(raw, f"%{q}.a", 1)
+        value = code.gather(raw, places) if places else code.load(raw, f"%{q}.a", 1)
         if dtype == BOOL:
             value = code.binary("ne", raw, value, literal(0, raw, width))
         code.store(dtype, value, f"%{q}.b")
     else:
         value = code.cast("zext", dtype, code.load(dtype, f"%{q}.b", width), raw)
-        if offsets:
-            code.scatter(raw, value, f"%{q}.a", offsets)
+        if places:
+            code.scatter(raw, value, places)
         else:
             code.lines.append(f"store {type_of(raw)} {code.lane(raw, value, 0)}, ptr %{q}.a")
     body = "\n".join(code.lines)
