@@ -83,8 +83,8 @@ def first_largest(values: Array) -> Array:
     best, *others = jnp.unstack(jax.lax.stop_gradient(values))
     place = jnp.zeros(best.shape, int)
     for number, value in enumerate(others, 1):
-        place = jnp.where(value > best, number, place)
-        best = jnp.maximum(value, best)
+        larger = value > best
+        place, best = jnp.where(larger, number, place), jnp.where(larger, value, best)
     return place
 
 

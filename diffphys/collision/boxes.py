@@ -6,21 +6,22 @@ The test covers the 6 face normals and the 9 cross products of edges (Gottschalk
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from diffphys.backend.operations import cross
+from diffphys.backend.operations import broadcast, cross
 from diffphys.collision.closest_point import (
     PARALLEL,
     TOLERANCE,
     nearest_on_segment,
-    pick_candidate,
+    pick_largest,
     select_four_points,
     slab_crossing,
 )
 from diffphys.collision.manifold import FAR, Collider, Contact
 from diffphys.math import safe_math
 from diffphys.math.indexing import concatenate
-from diffphys.math.vectors import Mat3, Vec3, largest, select, unit_axis
+from diffphys.math.vectors import Mat3, Vec3, largest, select
 
 
 def box_box(a: Collider, b: Collider) -> Contact:
@@ -52,8 +53,12 @@ def _face_gaps(box: Collider, other: Collider) -> Vec3:
 
 def _with_z_axis(box: Collider, axis: Array) -> Collider:
     """The same box with its axes permuted cyclically, so that `axis` becomes z."""
-    permutation = Mat3.of(unit_axis((axis + 1) % 3), unit_axis((axis + 2) % 3), unit_axis(axis))
-    return box._replace(axes=box.axes @ permutation, half=permutation.apply_transposed(box.half))
+
+    def rolled(shift: int) -> tuple[Mat3, Vec3]:
+        return Mat3(jnp.roll(box.axes.array, shift, -3)), Vec3(jnp.roll(box.half.array, shift, -2))
+
+    axes, half = select(axis == 0, rolled(2), select(axis == 1, rolled(1), (box.axes, box.half)))
+    return box._replace(axes=axes, half=half)
 
 
 def _face_contacts(reference: Collider, other: Collider) -> Contact:
@@ -70,8 +75,7 @@ def _face_contacts(reference: Collider, other: Collider) -> Contact:
 
     points, inside = _clip_face(reference.half, middle, axes, other.half)
     size = jnp.minimum(reference.half.x + reference.half.y, other.half.x + other.half.y)
-    choices, used = select_four_points(jax.lax.stop_gradient(points * (1 / size)), inside)
-    point = pick_candidate(points, choices)
+    point, _, used = select_four_points(points, size, inside)
     gap = point.z - reference.half.z
     midway = reference.center + frame.apply(Vec3.of(point.x, point.y, point.z - gap / 2))
     return Contact(gap, up, midway).only(used)
@@ -104,21 +108,40 @@ def _clip_face(half: Vec3, middle: Vec3, axes: Mat3, other_half: Vec3) -> tuple[
 
 def _edge_contact(a: Collider, b: Collider) -> Contact:
     """The edge-edge contact on the best of the 9 separating axes that are normal to two edges."""
-    edges_a, edges_b = (jnp.moveaxis(box.axes.array, -3, 0) for box in (a, b))
-    across = Vec3(cross(edges_a[:, None], edges_b).reshape(9, *edges_a.shape[1:]))
-    normals = across.unit() * -safe_math.sign(across.dot(b.center))
-    gaps = -normals.dot(b.center) - a.extent(normals) - b.extent(normals)
-    gaps = jnp.where(across.dot(across) > PARALLEL, gaps, -FAR)
-    best = jnp.argmax(gaps, axis=0)
-    gap, normal = pick_candidate((gaps, normals), best)
-
-    a, b = _support_edge(a, best // 3, -normal), _support_edge(b, best % 3, normal)
+    axis_a, axis_b = _best_edges(*jax.lax.stop_gradient((a, b)))
+    a, b = _with_z_axis(a, axis_a), _with_z_axis(b, axis_b)
+    across = a.axes.z.cross(b.axes.z)
+    normal = across.unit() * -safe_math.sign(across.dot(b.center))
+    gap = -normal.dot(b.center) - a.extent(normal) - b.extent(normal)
+    a, b = _support_edge(a, -normal), _support_edge(b, normal)
     along = nearest_on_segment(b.center - a.center, a.axes.z, a.half.z, b.axes.z, b.half.z)
-    return Contact(gap, normal, a.center + a.axes.z * along - normal * (gap / 2))
+    point = a.center + a.axes.z * along - normal * (gap / 2)
+    return Contact(jnp.where(across.dot(across) > PARALLEL, gap, -FAR), normal, point)
 
 
-def _support_edge(box: Collider, axis: Array, direction: Vec3) -> Collider:
-    """The edge parallel to `axis` that lies farthest in `direction`, as a segment along z."""
-    box = _with_z_axis(box, axis)
+def _best_edges(a: Collider, b: Collider) -> tuple[Array, Array]:
+    """The axis of a and the axis of b whose cross product separates the boxes the most.
+
+    It works in a's frame, where that product has two components, and a's centre is the origin.
+    """
+    rotation = a.axes.transposed() @ b.axes
+    units = Mat3(jnp.eye(3, dtype=a.radius.dtype)[..., None])
+    # The cross products in each box's own frame, as `(items, a's axis, b's axis, ...)`.
+    in_a = Vec3(cross(units.array[:, None], rotation.array[:, None]))
+    in_b = Vec3(cross(rotation.transposed().array[:, :, None], units.array))
+    offset, half_a, half_b = (
+        own[:, None, None] for own in (a.axes.apply_transposed(b.center), a.half, b.half)
+    )
+    reach = in_a.map(jnp.abs).dot(half_a) + in_b.map(jnp.abs).dot(half_b)
+    square = in_a.dot(in_a)
+    gaps = (jnp.abs(in_a.dot(offset)) - reach) / jnp.sqrt(safe_math.at_least(square, PARALLEL))
+    gaps = jnp.where(square > PARALLEL, gaps, -FAR).reshape(len(gaps), 9, -1).swapaxes(0, 1)
+    axes = jnp.asarray(np.indices((3, 3)).reshape(2, 9).T[:, None, :, None], gaps.dtype)
+    _, best = pick_largest(gaps, broadcast(axes, gaps[:, :, None])[0])
+    return best[:, 0], best[:, 1]
+
+
+def _support_edge(box: Collider, direction: Vec3) -> Collider:
+    """The edge along z that lies farthest in `direction`, as a segment."""
     corner = box.axes.apply_transposed(direction).map(safe_math.sign).times(box.half)
     return box._replace(center=box.center + box.axes.x * corner.x + box.axes.y * corner.y)

@@ -121,8 +121,8 @@ def reduce_manifold(
     """Reduce a stack of contacts to the four that best hold two shapes apart."""
     gap, normal, point = contacts
     _, x, y = contact_axes(up)
-    places = jax.lax.stop_gradient(Vec3.of(point.dot(x), point.dot(y), gap) * (1 / size))
-    choices, used = select_four_points(places, gap < FAR, priority)
+    places = jax.lax.stop_gradient(Vec3.of(point.dot(x), point.dot(y), gap))
+    _, choices, used = select_four_points(places, size, gap < FAR, priority)
     normal = Vec3(spread_to(normal.array, point.array.shape))
     return pick_candidate(Contact(gap, normal, point), choices).only(used)
 

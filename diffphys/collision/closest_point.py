@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffphys.backend.operations import first_largest, product
+from diffphys.backend.operations import broadcast, product
 from diffphys.collision.manifold import FAR
 from diffphys.math import safe_math
 from diffphys.math.vectors import Mat3, Tree, Vec3, select, stack
@@ -58,6 +58,19 @@ def pick_candidate(candidates: Tree, choice: Array) -> Tree:
     return jax.tree.map(pick, candidates)
 
 
+@jax.jit
+def pick_largest(scores: Array, rows: Array) -> tuple[Array, Array]:
+    """The largest of `scores`, and its entry of `rows`, which are `(candidates, items, k, worlds)`.
+
+    A tie goes to the first. The candidates meet in pairs, round by round.
+    """
+    rows = jnp.concatenate([jax.lax.stop_gradient(scores)[:, :, None], rows], 2)
+    while (paired := len(rows) // 2 * 2) > 0:
+        a, b = (jax.lax.slice_in_dim(rows, start, paired, 2) for start in (0, 1))
+        rows = jnp.concatenate([jnp.where(b[:, :, :1] > a[:, :, :1], b, a), rows[paired:]])
+    return rows[0, :, 0], rows[0, :, 1:]
+
+
 def contact_axes(normal: Vec3) -> Mat3:
     """The contact frame: the normal and two tangents, as columns.
 
@@ -70,35 +83,42 @@ def contact_axes(normal: Vec3) -> Mat3:
 
 
 def select_four_points(
-    points: Vec3, inside: Array, priority: Array | float = 0.0
-) -> tuple[Array, Array]:
+    points: Vec3, size: Array, inside: Array, priority: Array | float = 0.0
+) -> tuple[Vec3, Array, Array]:
     """Choose the lowest point, and three more that widen the support polygon the most.
 
-    The points are in units of the face's size, and only those `inside` count. Those that are nearly
-    as low as the lowest are preferred, so that both ends of a resting edge are among the four. A
-    point with a `priority` of 1 is chosen first. Returns four indices, and whether each is used.
+    `size` is that of the face, and only points that are `inside` count. Those that are nearly as
+    low as the lowest are preferred, so that both ends of a resting edge are among the four. A point
+    with a `priority` of 1 is chosen first. Returns the four points, their indices, and whether each
+    is used.
     """
-    skew = 0.8 * points.x + 0.6 * points.y  # breaks ties the same way at every step
-    first = first_largest(jnp.where(inside, priority - points.z - 2 * TOLERANCE * skew, -FAR))
-    apart = points - pick_candidate(points, first)
-    weight = jnp.where(inside, 1 / (1 + jnp.abs(apart.z) / (10 * TOLERANCE)), 0.0)
+    numbers = jnp.arange(len(inside), dtype=size.dtype)[:, None, None]
+    rows = jnp.concatenate([points.array, broadcast(numbers, points.x)[0][:, :, None]], 2)
+
+    def place(row: Array) -> Vec3:
+        return jax.lax.stop_gradient(Vec3(row[..., :3, :]) * (1 / size))
+
+    x, y, z = places = place(rows)
+    skew = 2 * TOLERANCE * (0.8 * x + 0.6 * y)  # breaks ties the same way at every step
+    _, first = pick_largest(jnp.where(inside, priority - z - skew, -FAR), rows)
+    apart = places - place(first)
+    weight = jnp.where(inside, 10 * TOLERANCE / (10 * TOLERANCE + jnp.abs(apart.z)), 0.0)
 
     def best(score: Array) -> tuple[Array, Array]:
-        score = jnp.where(score > 10 * TOLERANCE, score * weight, 0.0)
-        return first_largest(score), score.max(0) > 0
+        top, row = pick_largest(jnp.where(score > 10 * TOLERANCE, score * weight, 0.0), rows)
+        return row, top[:, None] > 0
 
     second = best(jnp.sqrt(apart.x**2 + apart.y**2))
-    far = pick_candidate(apart, second[0])
+    far = place(second[0]) - place(first)
     across = far.unit().cross(apart).z
     left, right = best(across), best(-across)
-
     # If the first two points span an edge, the other two lie on the same side of it. The fourth
     # is then the point farthest outside the triangle of the first three.
-    third, side = (
-        pick_candidate(apart, jnp.where(left[1], left[0], right[0])),
-        left[1] * 1.0 - right[1],
-    )
-    beyond = (far - third).unit().cross(apart - far).z, third.unit().cross(apart).z
-    last = best(jnp.maximum(*(side * own for own in beyond)))
+    third = place(jnp.where(left[1], left[0], right[0])) - place(first)
+    side = (left[1] * 1.0 - right[1])[:, 0]
+    beyond_far = ((far - third).unit() * side).cross(apart - far).z
+    beyond_first = (third.unit() * side).cross(apart).z
+    last = best(safe_math.at_least(beyond_far, beyond_first))
     left, right = select(left[1], left, last), select(right[1], right, last)
-    return stack((first, inside.any(0)), second, left, right)
+    chosen, used = stack((first, inside.any(0)[:, None]), second, left, right)
+    return Vec3(chosen[:, :, :3]), chosen[:, :, 3].astype(int), used[:, :, 0]

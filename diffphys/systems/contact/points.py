@@ -83,11 +83,13 @@ def match_contacts(
     if slots.steady:
         return memory._replace(arm=jax.lax.stop_gradient(points.arms[0])) if keep_arms else memory
     gap, _, arms = jax.lax.stop_gradient(points)
-    arm, size = arms[0], reduce(jnp.minimum, (own.length() for own in arms))[:, :, None]
-    distance = (arm[:, :, None] - memory.arm[:, None]).length()
-    gap = gap[:, :, None]
-    eligible = (gap < FAR) & ((gap < TOLERANCE * size) | (distance < MATCH_RADIUS * size))
-    nearest = first_largest(jnp.where(eligible, -distance, -FAR).swapaxes(0, 1))
+    arm, size_squared = arms[0], reduce(jnp.minimum, (own.dot(own) for own in arms))
+    touching = gap < TOLERANCE * jnp.sqrt(size_squared)
+    limit = jnp.where(touching, jnp.inf, jnp.where(gap < FAR, MATCH_RADIUS**2 * size_squared, 0.0))
+    moved = arm[:, :, None] - memory.arm[:, None]
+    squares = moved.dot(moved)
+    eligible = squares < limit[:, :, None]
+    nearest = first_largest(jnp.where(eligible, -squares, -jnp.inf).swapaxes(0, 1))
     inherits = eligible & (nearest[:, None] == np.arange(eligible.shape[1])[:, None, None])
 
     def inherited(impulse: ContactRows) -> ContactRows:
