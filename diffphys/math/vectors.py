@@ -50,9 +50,10 @@ def angle_over_sine(sine_squared: Array, cosine: Array) -> Array:
 
     Unlike `arctan2`, it needs no guard at zero, and is only arithmetic.
     """
-    scale = 1 / (1 + cosine)  # the tangent of half the angle, over the sine
+    across = 1 + cosine  # the sine over the tangent of half the angle
     for _ in range(2):
-        scale /= 1 + jnp.sqrt(1 + sine_squared * scale**2)
+        across += jnp.sqrt(across**2 + sine_squared)
+    scale = 1 / across
     square, series = sine_squared * scale**2, jnp.zeros_like(cosine)
     for n in range(21 if cosine.dtype == jnp.float64 else 9, 0, -2):
         series = 1 / n - square * series
@@ -286,15 +287,11 @@ class Quat:
         return vector + self.displace(vector)
 
     def matrix(self) -> Mat3:
-        """The rotation matrix of a unit quaternion: (2 w^2 - 1) I + 2 v v^T + 2 w [v]x."""
-        eye = Mat3(jnp.eye(3, dtype=self.w.dtype)[..., None])
-        outer = product(self.v.array[..., None, :], self.v.array[..., None, :, :])
-        half = (
-            (eye * (0.5 - self.v.dot(self.v))).array
-            + outer
-            + (eye.crossed_by(self.v) * self.w).array
-        )
-        return Mat3(2 * half)
+        """The rotation matrix of a unit quaternion: (1 - 2 v^T v) I + 2 v v^T + 2 w [v]x."""
+        eye, twice = Mat3(jnp.eye(3, dtype=self.w.dtype)[..., None]), self.v * 2.0
+        outer = product(self.v.array[..., None, :], twice.array[..., None, :, :])
+        rest = (eye * (1 - self.v.dot(twice))).array + eye.crossed_by(twice * self.w).array
+        return Mat3(rest + outer)
 
 
 def largest(values: Vec3) -> Array:

@@ -184,16 +184,19 @@ def drift(bodies: Bodies, motion: Motion, duration: ArrayLike) -> Motion:
 
 
 def _runge_kutta(bodies: Bodies, spin: Vec3, duration: ArrayLike) -> tuple[Vec3, Vec3]:
-    """The rotation vector per second, and the change of spin, in one classic Runge-Kutta step."""
+    """The rotation vector per second, and the change of spin, in one classic Runge-Kutta step.
 
-    def slope(at: Vec3) -> Vec3:
-        return gyroscopic_acceleration(bodies, at) * duration
-
-    first = slope(spin)
-    second = slope(spin + first * 0.5)
-    third = slope(spin + second * 0.5)
-    change = (first + (second + third) * 2.0 + slope(spin + third)) * (1 / 6)
-    return _magnus(spin, [first, second, third], duration), change
+    The stages advance the angular momentum beside the spin, which saves a product with the inertia.
+    """
+    momentum = bodies.inertia.apply(spin) * duration
+    impulse = momentum.cross(spin)
+    slopes = [bodies.inverse_inertia.apply(impulse)]
+    for node in (0.5, 0.5, 1.0):
+        impulse = (momentum + impulse * (node * duration)).cross(spin + slopes[-1] * node)
+        slopes.append(bodies.inverse_inertia.apply(impulse))
+    first, second, third, fourth = slopes
+    change = (first + (second + third) * 2.0 + fourth) * (1 / 6)
+    return _magnus(spin, slopes[:3], duration), change
 
 
 def _magnus(spin: Vec3, slopes: list[Vec3], duration: ArrayLike) -> Vec3:
@@ -202,7 +205,7 @@ def _magnus(spin: Vec3, slopes: list[Vec3], duration: ArrayLike) -> Vec3:
     `slopes` are the changes of `spin` in the first three stages of a classic Runge-Kutta step.
     """
     first, second, third = slopes
-    return spin + (first + second + third + spin.cross(third) * (duration / 2)) * (1 / 6)
+    return spin + (first + (second + third) + spin.cross(third) * (duration / 2)) * (1 / 6)
 
 
 def _fast_rotation(bodies: Bodies, spin: Vec3, duration: ArrayLike) -> tuple[Quat, Vec3]:

@@ -179,7 +179,7 @@ class ImpactSolver:
                 name: jnp.where(own < -OLD_OVERLAP * self.h, EARLIEST_FRACTION * self.h, own)
                 for name, own in impact_times.items()
             }
-            each = (self.islands.min_per_body(sides[n], recent[n].min(1), NEVER) for n in sides)
+            each = (self.islands.min_per_group(sides[n], recent[n].min(1), NEVER) for n in sides)
             return safe_math.at_least(
                 self.islands.min_per_island(reduce(jnp.minimum, each), labels), lower_bound
             )
@@ -189,26 +189,26 @@ class ImpactSolver:
             incoming = (now < self.h) & ~gaps.loaded & (gaps.closing > self.threshold / 2)
             return now + safe_math.divide(gaps.gap, gaps.closing, incoming, NEVER)
 
-        def refine(time: Array) -> tuple[dict[str, Array], Approach]:
+        def refine(time: Array) -> tuple[Array, Approach]:
+            """The next estimate of the time, and the approach at this one."""
             duration = jnp.where(time < self.h, time, 0.0)
             predicted = coast(self.bodies, start.motion, constant(duration), duration)
             gaps = {name: systems[name].gaps(predicted, data[name], moved=True) for name in sides}
-            return {name: impact_times(name, gaps[name], time) for name in gaps}, Approach(
-                time, predicted, gaps
-            )
+            following = earliest({name: impact_times(name, gaps[name], time) for name in gaps})
+            return following, Approach(time, predicted, gaps)
 
         can_miss = any(systems[name].hit_distance(data[name]) is not None for name in sides)
 
         @remat
-        def newton_step(carry: tuple[dict[str, Array], Approach], count: Array) -> tuple[Any, None]:
-            time, old = earliest(carry[0]), carry[1].time
+        def newton_step(carry: tuple[Array, Approach], count: Array) -> tuple[Any, None]:
+            time, old = carry[0], carry[1].time
             if not can_miss:
                 return refine(time), None
             unfinished = (count < MIN_NEWTON_STEPS) | self._not_converged(start.motion, old, time)
             time = jnp.where(unfinished, time, old)
             return jax.lax.cond(any_world(unfinished), lambda: refine(time), lambda: carry), None
 
-        first = {name: self._estimate_impact_times(gaps) for name, gaps in start.gaps.items()}
+        first = earliest({n: self._estimate_impact_times(gaps) for n, gaps in start.gaps.items()})
         counts = jnp.arange(MAX_NEWTON_STEPS if can_miss else MIN_NEWTON_STEPS)
         return jax.lax.scan(newton_step, (first, start), counts)[0][1]
 

@@ -114,9 +114,9 @@ class IterativeContact(ContactModel):
         def island_fractions() -> Array:
             near = (points.gap < jnp.abs(travel) + safe_overlap(slots, self.bodies)).any(1)
             labels = self.islands.labels([(slots.sides, near)], dynamic.shape[-1])
-            body_fractions = jnp.minimum(
-                self.islands.min_per_body(slots.sides, point_fractions.min(1), 1.0), body_limit
-            )
+            of_slots = self.islands.min_per_group(slots.sides, point_fractions.min(1), 1.0)
+            of_bodies = self.islands.min_per_group((np.arange(len(dynamic)),), body_limit, 1.0)
+            body_fractions = jnp.minimum(of_slots, of_bodies)
             return jnp.where(dynamic, self.islands.min_per_island(body_fractions, labels), 1.0)
 
         needed = any_world((point_fractions < 1).any() | (body_limit < 1).any())

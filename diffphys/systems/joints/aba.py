@@ -59,12 +59,12 @@ def factor(parents: np.ndarray, tree: AbaNodes, armature: Array) -> AbaFactors:
 
     def articulate(below: Array, node: tuple[AbaNodes, Array]) -> tuple[Array, AbaFactors]:
         (axis, arm, mass, rotational), armature = node
-        I_A = below + spatial_inertia(mass, rotational)  # articulated-body inertia
+        I_A = _symmetric(below + spatial_inertia(mass, rotational))  # articulated-body inertia
         U = product(I_A, axis[:, None], summed=-2)
         D_own = product(U, axis, summed=-2)  # effective inertia of the axis
         D_inv = 1 / (D_own + armature)
         U_over_D = product(U, D_inv[:, None])
-        I_a = I_A - product(U[:, None], U_over_D[:, :, None])  # inertia passed to the parent
+        I_a = _symmetric(I_A - product(U[:, None], U_over_D[:, :, None]))  # passed to the parent
         shifted = _impulse_at_parent(I_a, arm[:, None]).swapaxes(1, 2)
         return _impulse_at_parent(shifted, arm[:, None]), AbaFactors(U, D_own, D_inv)
 
@@ -129,6 +129,11 @@ def _scan_levels(
     rows = jax.tree.map(lambda leaf: leaf.reshape(levels, lanes, *leaf.shape[1:]), nodes)
     _, results = jax.lax.scan(level, jnp.zeros_like(like[:lanes]), (parents, rows), reverse=inward)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), results)
+
+
+def _symmetric(inertia: Array) -> Array:
+    """Mirror one triangle, so that a kernel need not compute the other."""
+    return jnp.where(np.tri(6, dtype=bool)[..., None], inertia, inertia.swapaxes(1, 2))
 
 
 def _impulse_at_parent(impulse: Array, arm: Array) -> Array:

@@ -221,6 +221,7 @@ def _frames(values: _JointValues) -> JointFrames:
     if six_dof.any():
         twist = select(six_dof[:, None], _six_dof_twist_axis(values), twist)
     large_swing = structure.are(ConeTwist, SixDof) | (twists & structure.all_axes_move)
+    turns = structure.forest.moves[:, 3:].any(1)
     return JointFrames(
         end("a"),
         end("b"),
@@ -228,7 +229,7 @@ def _frames(values: _JointValues) -> JointFrames:
         radial=structure.are(DistanceJoint),
         cone=_inverse_cone_angles(values) if values.given("swing") else None,
         large_swing=bool(large_swing.any()),
-        any_swing=bool((large_swing | ~twists).any()),
+        any_swing=bool((large_swing | (turns & ~twists)).any()),
         slides=bool((values.axes % 6 < 3).any()),
     )
 

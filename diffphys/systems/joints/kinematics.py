@@ -59,7 +59,7 @@ class JointFrames(NamedTuple):
     large_swing: bool
     """Whether any joint with a twist axis can swing far. If not, a's axes serve for all six."""
     any_swing: bool
-    """Whether any joint swings, with a twist axis or without."""
+    """Whether any joint can swing, with a twist axis or without."""
     slides: bool
     """Whether any joint has a linear axis that can move."""
 
