@@ -23,7 +23,7 @@ ContactOutcome = tuple[ContactConstraints, ContactWarmStart] | None
 """The contact constraints and their warm start, at the pose of an impact."""
 
 
-YIELD, ELASTIC_YIELD = 1e-3, 1e-5
+YIELD, ELASTIC_YIELD = 5e-3, 1e-5
 """Compression is repeated if the penalty has let a point keep this fraction of the approach. The
 second is for a point that bounces, whose rebound would fall short by as much."""
 

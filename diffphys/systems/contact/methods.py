@@ -19,7 +19,7 @@ from diffphys.systems.contact.coulomb import CoulombLaw
 from diffphys.systems.contact.rows import ContactPoseData, has_angular_rows
 from diffphys.systems.contact.solver import ContactProblem, ContactSolution, NormalLaw
 
-PENALTY, IMPACT_PENALTY = 10.0, 300.0
+PENALTY, IMPACT_PENALTY = 10.0, 60.0
 """The penalty of a contact in units of the mass that it must hold: in a pass, and in an impact."""
 MAX_PENALTY = 5e4
 """The largest penalty in units of the lighter body's mass, which float32 can still resolve."""
