@@ -16,6 +16,9 @@ from diffphys.math.vectors import Vec3, largest, select, stack
 
 LEVEL = 1e-3
 """A capsule lies level on a shape if the gap along it varies by less than this many radii."""
+CROSSING = 1e-3
+"""Axes that are nearer than this many radii cross. Rounding would then decide the direction between
+their nearest points, so the normal is taken across both."""
 
 
 def sphere_capsule(a: Collider, b: Collider) -> Contact:
@@ -103,7 +106,9 @@ def _ball_segment(core: Vec3, a: Collider, b: Collider) -> Contact:
     offset = a.center - b.center + core
     apart = offset - b.axes.z * safe_math.clamp(offset.dot(b.axes.z), -b.half.z, b.half.z)
     distance = apart.length()
-    normal = select(distance > 1e-6 * b.radius, apart.unit(), b.axes.x)
+    across = a.axes.z.cross(b.axes.z)
+    across = select(across.dot(across) > CROSSING**2, across, b.axes.x)
+    normal = select(distance > CROSSING * b.radius, apart, across).unit()
     return contact_from_core(core, normal, distance, a, b)
 
 

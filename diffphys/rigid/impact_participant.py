@@ -39,14 +39,6 @@ class Approach(NamedTuple):
     gaps: dict[str, Gaps]
 
 
-class Coasting(NamedTuple):
-    """How the bodies got from the start of the substep to their impact."""
-
-    duration: Array
-    work: Array
-    """For each body, the work of the constraint forces that were taken from the last substep."""
-
-
 class Impact(Protocol[Impulses, Outcome_co]):
     """One system's part in an impact, which has phases of compression and one of expansion."""
 
@@ -111,6 +103,13 @@ class ImpactParticipant(Stage[Memory, Data], Generic[Memory, Data, Outcome]):
         """
         raise NotImplementedError
 
+    def resolved_time(self, motion: Motion, data: Data) -> Array | None:
+        """For each body, the longest drift that its constraints can follow, in substeps.
+
+        Tied bodies have the same value. No more than 2 is ever asked for.
+        """
+        return None
+
     def hit_distance(self, data: Data) -> Array | None:
         """The widest gap that counts as a hit, or None if approaching shapes cannot miss."""
         return None
@@ -119,13 +118,14 @@ class ImpactParticipant(Stage[Memory, Data], Generic[Memory, Data, Outcome]):
         self,
         motion: Motion,
         data: Data,
-        coasting: Coasting,
+        duration: Array,
         gaps: Gaps | None,
         active: Array | None,
     ) -> Impact[Any, Outcome]:
         """Its part in the impact at this motion, in which the gaps marked `active` take part.
 
-        `gaps` and `active` are None if the system has no gaps.
+        Each body has coasted there for `duration` seconds. `gaps` and `active` are None if the
+        system has no gaps.
         """
         raise NotImplementedError
 

@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Mapping
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
 from jax import Array
 
@@ -63,6 +63,15 @@ class BodySweep(NamedTuple):
     """The velocity that the bodies gain in the first half of the substep, not counting impacts."""
 
 
+class Energy(NamedTuple):
+    """A system's terms in the energy balance of a substep, for each body, in J."""
+
+    kinetic: Array | float
+    """The kinetic energy that it holds besides the bodies', such as that of an armature."""
+    supplied: Array
+    """The work that its motors, springs and efforts have done so far, other than as loads."""
+
+
 class Stage(Generic[Memory, Data]):
     """One system during one step. The methods are in the order of the calls."""
 
@@ -114,12 +123,25 @@ class Stage(Generic[Memory, Data]):
         """Its part in solving for the impulses that end the substep with valid velocities."""
         return None
 
-    def project(self, motion: Motion, data: Data, before_drift: bool) -> tuple[Motion, Data]:
-        """Correct the bodies' velocities after the position pass, or after the velocity pass."""
+    def project(self, motion: Motion, data: Data) -> tuple[Motion, Data]:
+        """Correct the bodies' velocities after the velocity pass."""
         return motion, data
 
     def end_substep(self, motion: Motion, data: Data, time_fraction: Array) -> Data:
         return data
+
+    @property
+    def reports_work(self) -> bool:
+        """Whether `energy` has all the work that its passes can rightly supply."""
+        return True
+
+    def energy(self, data: Data) -> Energy | None:
+        """Its terms in the energy balance, after the position pass or at the substep's end."""
+        return None
+
+    def scaled(self, data: Data, scale: Array) -> Memory:
+        """Its memory after the energy balance has scaled each body's velocity by this factor."""
+        return cast(Memory, data.memory)
 
     def pack(self, state: State, memory: Memory) -> Mapping[str, Array]:
         """The tables of the state that it has changed."""

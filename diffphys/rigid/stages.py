@@ -11,7 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from diffphys.backend.operations import any_world, total
-from diffphys.rigid.bodies import Motion, SpatialVector, acceleration, drift, kick
+from diffphys.rigid.bodies import Motion, SpatialVector, acceleration, drift
+from diffphys.rigid.energy_balance import EnergyBalance
 from diffphys.rigid.forces import control_load, with_force_laws
 from diffphys.rigid.impact_participant import ImpactParticipant
 from diffphys.rigid.model import Model
@@ -19,7 +20,7 @@ from diffphys.rigid.push_out import push_out
 from diffphys.rigid.solver import gauss_seidel
 from diffphys.rigid.stage import BodySweep, Pass, Stage
 from diffphys.rigid.state import pack_motion
-from diffphys.rigid.time_of_impact import ImpactSolver
+from diffphys.rigid.time_of_impact import AfterImpacts, ImpactSolver
 from diffphys.scene.controls import Control
 from diffphys.scene.state import State, advance_time
 
@@ -50,6 +51,10 @@ class Stages:
         stages = {name: stage.for_step(motion) for own in each for name, stage in own.items()}
         return cls(model, control, state, stages)
 
+    @property
+    def balance(self) -> EnergyBalance:
+        return EnergyBalance(self.model, self.stages)
+
     def unpack(self, motion: Motion) -> Memories:
         return {name: stage.unpack(self.now, motion) for name, stage in self.stages.items()}
 
@@ -70,8 +75,8 @@ class Stages:
     def begin_substep(self, motion: Motion, data: AllData) -> AllData:
         return {n: stage.begin_substep(motion, data[n]) for n, stage in self.stages.items()}
 
-    def resolve_impacts(self, motion: Motion, data: AllData) -> tuple[Solved, Array]:
-        """Also returns the fraction of the substep that each body has left."""
+    def resolve_impacts(self, motion: Motion, data: AllData) -> AfterImpacts:
+        """The rest of the substep is cut short for bodies that their constraints cannot follow."""
         model, topology = self.model, self.model.topology
         solver = ImpactSolver(
             model.bodies,
@@ -83,10 +88,10 @@ class Stages:
             data,
             passive_supports=not (topology.links or topology.moves("kinematic").any()),
         )
-        after, changed, time_fraction, residual = solver.resolve_impacts(
-            motion, lambda: self.acceleration(motion, data)[0]
-        )
-        return Solved(after, data | changed, residual), time_fraction
+        after = solver.resolve_impacts(motion, lambda: self.acceleration(motion, data)[0])
+        data = data | after.data
+        time_fraction = solver.resolved_time(after.motion, data, after.time_fraction)
+        return after._replace(data=data, time_fraction=time_fraction)
 
     def acceleration(self, motion: Motion, data: AllData) -> tuple[SpatialVector, AllData]:
         """The acceleration of every body from all loads, and the data with the controls noted."""
@@ -103,31 +108,37 @@ class Stages:
     def position_pass(self, motion: Motion, data: AllData, time_fraction: Array) -> Solved:
         each = self.stages.items()
         passes = {name: own.position_pass(motion, data[name], time_fraction) for name, own in each}
-        return self._project(self._solve(passes, motion, data), before_drift=True)
+        return self._solve(passes, motion, data)
 
-    def advance(self, sweep: BodySweep, motion: Motion, data: AllData) -> tuple[Motion, AllData]:
-        clusters, data = self.model.clusters, dict(data)
+    def advance(self, sweep: BodySweep, data: AllData) -> tuple[AllData, list[SpatialVector]]:
+        """Also returns the changes that systems make to the bodies' velocities."""
+        clusters, data, changes = self.model.clusters, dict(data), []
         for name, stage in self.stages.items():
             data[name], change = stage.advance(sweep, data[name])
             if change:
-                motion = kick(motion, clusters.sum_per_cluster(change) if clusters else change)
-        return motion, data
+                changes.append(clusters.sum_per_cluster(change) if clusters else change)
+        return data, changes
+
+    def safe_drift(self, motion: Motion, data: AllData, time_fraction: Array) -> Array:
+        """For each body, the fraction of its drift that it can take without tunnelling."""
+        each = (s.safe_drift(motion, data[n], time_fraction) for n, s in self.stages.items())
+        whole = jnp.ones_like(time_fraction)
+        return reduce(jnp.multiply, (own for own in each if own is not None), whole)
 
     def drift(self, motion: Motion, data: AllData, time_fraction: Array) -> Motion:
-        duration = self.model.topology.h * time_fraction
-        for name, stage in self.stages.items():
-            fraction = stage.safe_drift(motion, data[name], time_fraction)
-            duration = duration if fraction is None else duration * fraction
         bodies, topology = self.model.bodies, self.model.topology
-        drifted, dynamic = drift(bodies, motion, duration), topology.moves("dynamic")
+        drifted, dynamic = (
+            drift(bodies, motion, topology.h * time_fraction),
+            topology.moves("dynamic"),
+        )
         return push_out(bodies, dynamic, topology.h, self._participants(), data, motion, drifted)
 
     def velocity_pass(self, motion: Motion, data: AllData, time_fraction: Array) -> Solved:
         each = self.stages.items()
         passes = {name: own.velocity_pass(motion, data[name], time_fraction) for name, own in each}
-        motion, data, residual = self._project(
-            self._solve(passes, motion, data), before_drift=False
-        )
+        motion, data, residual = self._solve(passes, motion, data)
+        for name, stage in self.stages.items():
+            motion, data[name] = stage.project(motion, data[name])
         clusters = self.model.clusters
         return Solved(clusters.follow(motion) if clusters else motion, data, residual)
 
@@ -136,12 +147,6 @@ class Stages:
 
     def _participants(self) -> dict[str, ImpactParticipant[Any, Any, Any]]:
         return {n: own for n, own in self.stages.items() if isinstance(own, ImpactParticipant)}
-
-    def _project(self, solved: Solved, before_drift: bool) -> Solved:
-        motion, data, residual = solved
-        for name, stage in self.stages.items():
-            motion, data[name] = stage.project(motion, data[name], before_drift)
-        return Solved(motion, data, residual)
 
     def _solve(
         self, passes: Mapping[str, Pass[Any] | None], motion: Motion, data: AllData

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from diffphys.rigid import energy_balance
 from diffphys.rigid.drawing import BodyVisual
 from diffphys.rigid.model import Model
 from diffphys.rigid.observables import Readout, body_readouts
@@ -73,7 +74,7 @@ class RigidBodies(System[None]):
         # The Kahan compensation of the positions.
         yield Table("residue", (count, 3), cleared=True)
         if _has_residual(topology):
-            yield residual.TABLE
+            yield from (residual.TABLE, energy_balance.TABLE)
         if topology.integrator == "adams_bashforth":
             yield Table(HISTORY_KEYS[0], (4, count, 3), cleared=True)
             yield Table(HISTORY_KEYS[1], (1,), cleared=True)

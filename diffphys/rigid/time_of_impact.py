@@ -12,7 +12,7 @@ Newton's method on the gaps finds the time, and `impact_law.py` the impulses.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ from diffphys.rigid.bodies import (
     work,
 )
 from diffphys.rigid.impact_law import solve_impact
-from diffphys.rigid.impact_participant import Approach, Coasting, Gaps, ImpactParticipant
+from diffphys.rigid.impact_participant import Approach, Gaps, ImpactParticipant
 from diffphys.rigid.islands import Islands
 from diffphys.rigid.solver.constraints import Solution
 
@@ -56,6 +56,17 @@ rewound to before the substep. Its earliest time of impact is the second, in sub
 A heap has a late impact in every substep, and rewinding would keep it shaking."""
 
 
+class AfterImpacts(NamedTuple):
+    motion: Motion
+    data: dict[str, Any]
+    """The systems' new data."""
+    time_fraction: Array
+    """The fraction of the substep that each body has left."""
+    residual: Array
+    supplied: Array
+    """The work of the loads on each body on its way to the impact, in J."""
+
+
 @dataclass(frozen=True)
 class ImpactSolver:
     bodies: Bodies
@@ -72,12 +83,8 @@ class ImpactSolver:
 
     def resolve_impacts(
         self, motion: Motion, acceleration: Callable[[], SpatialVector]
-    ) -> tuple[Motion, dict[str, Any], Array, Array]:
-        """Take each body to the end of its impact, if it has one in this substep.
-
-        Returns the motion, the systems' new data, the fraction of the substep that each body has
-        left, and the solver's residual.
-        """
+    ) -> AfterImpacts:
+        """Take each body to the end of its impact, if it has one in this substep."""
         systems, data = self.systems, self.data
         gaps = {
             name: s.gaps(motion, data[name], False)
@@ -86,10 +93,10 @@ class ImpactSolver:
         }
         zero = jnp.zeros_like(motion.position.x)
         if not gaps:
-            return motion, {}, zero + 1, total(zero, 0)
+            return AfterImpacts(motion, {}, zero + 1, total(zero, 0), zero)
 
         @remat
-        def resolve() -> tuple[Motion, Array, dict[str, Any], Array]:
+        def resolve() -> tuple[Motion, Array, dict[str, Any], Array, Array]:
             supports = [
                 own for name, s in systems.items() if (own := s.support(motion, data[name]))
             ]
@@ -106,38 +113,42 @@ class ImpactSolver:
             has_impact = at_impact.time < self.h
             duration = jnp.where(has_impact, at_impact.time, 0.0)
             mean = motion.velocity.plus(at_impact.motion.velocity).times(0.5)
-            gain = kinetic_energy(self.bodies, at_impact.motion) - kinetic_energy(
-                self.bodies, motion
-            )
-            gain -= work(self.bodies, motion, external.times(duration), mean)
-            coasting = Coasting(duration, gain)
+            supplied = work(self.bodies, motion, external.times(duration), mean)
             if self.passive_supports:
-                at_impact = self._without_gain(at_impact, gain, support.times(duration))
-            change, outcomes, residual = self._solve_impulses(at_impact, coasting)
+                budget = kinetic_energy(self.bodies, motion) + supplied
+                at_impact = self._without_gain(at_impact, budget, support.times(duration))
+            change, outcomes, residual = self._solve_impulses(at_impact, duration)
             after = select(has_impact, kick(at_impact.motion, change), motion)
             residual = zero[0] if residual is None else jnp.where(has_impact.any(0), residual, 0.0)
-            return after, duration, outcomes, residual
+            return after, duration, outcomes, residual, supplied
 
-        def skip() -> tuple[Motion, Array, dict[str, Any], Array]:
+        def skip() -> tuple[Motion, Array, dict[str, Any], Array, Array]:
             outcomes = {name: system.no_impact(data[name]) for name, system in systems.items()}
-            return motion, zero, outcomes, zero[0]
+            return motion, zero, outcomes, zero[0], zero
 
         due = reduce(
             jnp.logical_or,
             (jnp.any(self._estimate_impact_times(g) < self.h) for g in gaps.values()),
         )
-        after, elapsed, outcomes, residual = jax.lax.cond(any_world(due), resolve, skip)
+        after, elapsed, outcomes, residual, supplied = jax.lax.cond(any_world(due), resolve, skip)
         time_fraction = 1 - elapsed / self.h
         resumed = {
             name: system.resume(motion, after, data[name], outcomes[name], time_fraction)
             for name, system in systems.items()
         }
-        return after, resumed, time_fraction, residual
+        return AfterImpacts(after, resumed, time_fraction, residual, supplied)
 
-    def _without_gain(self, at_impact: Approach, gain: Array, support: SpatialVector) -> Approach:
+    def resolved_time(self, motion: Motion, data: Mapping[str, Any], longest: Array) -> Array:
+        """Shorten a time, in substeps, to the longest drift that all constraints can follow."""
+        for name, system in self.systems.items():
+            if (own := system.resolved_time(motion, data[name])) is not None:
+                longest = jnp.where(own < longest, own, longest)
+        return longest
+
+    def _without_gain(self, at_impact: Approach, budget: Array, support: SpatialVector) -> Approach:
         """Take the support back if it has added energy, as that from a sudden event can."""
         motion = at_impact.motion
-        gained = total(gain, 0) > MAX_GAIN * total(kinetic_energy(self.bodies, motion), 0)
+        gained = (1 - MAX_GAIN) * total(kinetic_energy(self.bodies, motion), 0) > total(budget, 0)
         return at_impact._replace(motion=kick(motion, support, -1.0 * gained[None]))
 
     def _estimate_impact_times(self, gaps: Gaps) -> Array:
@@ -172,7 +183,9 @@ class ImpactSolver:
             if self.islands.count > LARGE_ISLAND
             else False
         )
-        lower_bound = jnp.where(is_large, EARLIEST_FRACTION, -1.0) * self.h
+        horizon = self.resolved_time(start.motion, data, jnp.ones_like(start.time))
+        horizon = self.islands.min_per_island(horizon, labels) * self.h
+        lower_bound = jnp.where(is_large, EARLIEST_FRACTION * self.h, -horizon)
 
         def earliest(impact_times: dict[str, Array]) -> Array:
             recent = {
@@ -180,9 +193,8 @@ class ImpactSolver:
                 for name, own in impact_times.items()
             }
             each = (self.islands.min_per_group(sides[n], recent[n].min(1), NEVER) for n in sides)
-            return safe_math.at_least(
-                self.islands.min_per_island(reduce(jnp.minimum, each), labels), lower_bound
-            )
+            time = self.islands.min_per_island(reduce(jnp.minimum, each), labels)
+            return jnp.where(time < horizon, safe_math.at_least(time, lower_bound), NEVER)
 
         def impact_times(name: str, gaps: Gaps, time: Array) -> Array:
             now = self._shared_time(sides[name], time)
@@ -205,7 +217,9 @@ class ImpactSolver:
             if not can_miss:
                 return refine(time), None
             unfinished = (count < MIN_NEWTON_STEPS) | self._not_converged(start.motion, old, time)
-            time = jnp.where(unfinished, time, old)
+            # Rewinding to a time at which nothing is hit would undo the last drift again and again.
+            fails = unfinished & (count == MAX_NEWTON_STEPS - 1) & (time < 0)
+            time = jnp.where(fails, EARLIEST_FRACTION * self.h, jnp.where(unfinished, time, old))
             return jax.lax.cond(any_world(unfinished), lambda: refine(time), lambda: carry), None
 
         first = earliest({n: self._estimate_impact_times(gaps) for n, gaps in start.gaps.items()})
@@ -228,7 +242,7 @@ class ImpactSolver:
         shared = jnp.where(~b_moves | (a == others[0]), a, NEVER)
         return jnp.where(a_moves, shared, others[0])
 
-    def _solve_impulses(self, at_impact: Approach, coasting: Coasting) -> Solution:
+    def _solve_impulses(self, at_impact: Approach, duration: Array) -> Solution:
         systems, data, active = self.systems, self.data, {}
         for name, (gap, closing, loaded, _) in at_impact.gaps.items():
             margin = SIMULTANEOUS * self.h * closing
@@ -240,7 +254,7 @@ class ImpactSolver:
             )
         motion = at_impact.motion
         impacts = {
-            name: s.impact(motion, data[name], coasting, at_impact.gaps.get(name), active.get(name))
+            name: s.impact(motion, data[name], duration, at_impact.gaps.get(name), active.get(name))
             for name, s in systems.items()
         }
         bounces = any(system.bounces for system in systems.values())

@@ -9,6 +9,7 @@ from jax import Array
 
 from diffphys.backend.operations import remat
 from diffphys.rigid.bodies import Motion, SpatialVector, kick
+from diffphys.rigid.energy_balance import Ledger
 from diffphys.rigid.model import Model
 from diffphys.rigid.solver.residual import record_residual
 from diffphys.rigid.stage import BodySweep
@@ -28,33 +29,42 @@ class VerletCarry(NamedTuple):
     """The fraction of the substep that each body had left after any impact."""
     residual: Array
     """The solver's largest residual so far."""
+    ledger: Ledger | None
 
 
-def first_half(stages: Stages, solved: Solved) -> VerletCarry:
+def first_half(stages: Stages, solved: Solved, ledger: Ledger | None) -> VerletCarry:
     """Go from the start of a substep to its new pose: impacts, half kick, position pass, drift."""
     start, data = solved.motion, stages.begin_substep(solved.motion, solved.data)
-    (motion, data, of_impact), time_fraction = stages.resolve_impacts(start, data)
-    before = motion.velocity
+    motion, data, time_fraction, of_impact, coasting_work = stages.resolve_impacts(start, data)
+    before, balance = motion.velocity, stages.balance
     acceleration, data = stages.acceleration(motion, data)
-    motion = _half_kick(stages, motion, acceleration, time_fraction)
-    motion, data, of_pass = stages.position_pass(motion, data, time_fraction)
-    motion, data = stages.advance(_sweep(start, before, motion, time_fraction), motion, data)
+    change = _half_kick(stages, acceleration, time_fraction)
+    ledger = balance.supplied(ledger, change, coasting_work)
+    motion, data, of_pass = stages.position_pass(kick(motion, change), data, time_fraction)
+    motion, data = balance.before_drift(ledger, before, motion, data)
+    data, changes = stages.advance(_sweep(start, before, motion, time_fraction), data)
+    for change in changes:
+        motion, ledger = kick(motion, change), balance.supplied(ledger, change)
     velocity_gain = motion.velocity.plus(before, -1.0)
-    motion = stages.drift(motion, data, time_fraction)
+    safe = stages.safe_drift(motion, data, time_fraction)
+    motion = stages.drift(motion, data, time_fraction * safe)
+    ledger = ledger and ledger._replace(drifted=safe)
     residual = jnp.maximum(solved.residual, jnp.maximum(of_impact, of_pass))
-    return VerletCarry(motion, memories_of(data), velocity_gain, time_fraction, residual)
+    return VerletCarry(motion, memories_of(data), velocity_gain, time_fraction, residual, ledger)
 
 
-def second_half(stages: Stages, carry: VerletCarry) -> Solved:
-    """Finish the substep at the new pose: half kick, and velocity pass."""
-    motion, memories, velocity_gain, time_fraction, so_far = carry
-    data = stages.at_pose(motion, memories)
+def second_half(stages: Stages, carry: VerletCarry) -> tuple[Solved, Ledger | None]:
+    """Finish the substep at the new pose: half kick, velocity pass, and energy balance."""
+    motion, memories, velocity_gain, time_fraction, so_far, ledger = carry
+    data, before = stages.at_pose(motion, memories), motion.velocity.plus(velocity_gain, -1.0)
     predicted = kick(motion, velocity_gain)  # dampers and drag need the final velocity
     acceleration, data = stages.acceleration(predicted, data)
-    motion = _half_kick(stages, motion, acceleration, time_fraction)
-    motion, data, residual = stages.velocity_pass(motion, data, time_fraction)
+    change = _half_kick(stages, acceleration, time_fraction)
+    ledger, ran = stages.balance.supplied(ledger, change), (time_fraction > 0).any(0)
+    motion, data, residual = stages.velocity_pass(kick(motion, change), data, time_fraction)
     data = stages.end_substep(motion, data, time_fraction)
-    return Solved(motion, data, jnp.maximum(so_far, residual))
+    motion, data, ledger = stages.balance.end_substep(ledger, before, motion, data, ran)
+    return Solved(motion, data, jnp.maximum(so_far, residual)), ledger
 
 
 def integrate(model: Model, state: State, control: Control, motion: Motion) -> State:
@@ -69,22 +79,23 @@ def integrate(model: Model, state: State, control: Control, motion: Motion) -> S
     @remat
     def at_pose(carry: VerletCarry, number: Array) -> tuple[VerletCarry, None]:
         now = stages.after(number)
-        solved = second_half(now, carry)
+        solved, ledger = second_half(now, carry)
+        motion, data, residual = solved
         last = carry._replace(
-            motion=solved.motion, memories=memories_of(solved.data), residual=solved.residual
+            motion=motion, memories=memories_of(data), residual=residual, ledger=ledger
         )
-        return jax.lax.cond(number < substeps, partial(first_half, now, solved), lambda: last), None
+        following = partial(first_half, now, solved, ledger)
+        return jax.lax.cond(number < substeps, following, lambda: last), None
 
-    zero = jnp.zeros_like(motion.position.x)
-    start = VerletCarry(motion, stages.unpack(motion), motion.velocity, zero, zero.sum(0))
+    zero, ledger = jnp.zeros_like(motion.position.x), stages.balance.unpack(state, motion)
+    start = VerletCarry(motion, stages.unpack(motion), motion.velocity, zero, zero.sum(0), ledger)
     end, _ = jax.lax.scan(at_pose, start, jnp.arange(substeps + 1, dtype=motion.position.x.dtype))
-    return record_residual(stages.pack(end.motion, end.memories), end.residual)
+    state = stages.balance.pack(stages.pack(end.motion, end.memories), end.ledger)
+    return record_residual(state, end.residual)
 
 
-def _half_kick(
-    stages: Stages, motion: Motion, acceleration: SpatialVector, time_fraction: Array
-) -> Motion:
-    return kick(motion, acceleration, stages.model.topology.h * time_fraction / 2)
+def _half_kick(stages: Stages, acceleration: SpatialVector, time_fraction: Array) -> SpatialVector:
+    return acceleration.times(stages.model.topology.h * time_fraction / 2)
 
 
 def _sweep(

@@ -48,6 +48,11 @@ class BarrierContact(IterativeContact):
     margin: Array
     """The gap at which the force starts, for each body, in m."""
 
+    @property
+    def reports_work(self) -> bool:
+        """The barrier stores energy, and gives it back in the passes."""
+        return False
+
     def position_pass(
         self, motion: Motion, data: ContactPoseData, time_fraction: Array
     ) -> ContactPositionPass:

@@ -22,7 +22,9 @@ class PairGroup(NamedTuple):
 def split_pairs(whole: PairLayout, first_plane: int, jointed: frozenset[int]) -> list[PairGroup]:
     """`jointed` has the bodies that have joints."""
     rows: list[int] = np.flatnonzero(whole.used).tolist()
-    on_planes = [row for row in rows if whole.pairs[row][1].kind == "plane"]
+    # Rolling on a rim is predicted from all the contacts of a body, so they stay in one group.
+    rolls = not jointed and any(s.kind == "cylinder" for row in rows for s in whole.pairs[row])
+    on_planes = [row for row in rows if whole.pairs[row][1].kind == "plane" and not rolls]
     many = [row for row in rows if all(s.dynamic and s.body in jointed for s in whole.pairs[row])]
     pairs = [whole.pairs[row] for row in many]
     if len(many) < 2 * slot_count(pairs) or common_routine(pairs).points > whole.shape[1]:

@@ -7,6 +7,7 @@ speed that this correction added.
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,8 @@ from diffphys.backend.operations import spread_to, total
 from diffphys.collision.manifold import FAR
 from diffphys.math import safe_math
 from diffphys.math.indexing import Index
-from diffphys.rigid.bodies import Motion, SpatialVector, fastest_speed
-from diffphys.rigid.impact_participant import Coasting, Gaps, ImpactParticipant
+from diffphys.rigid.bodies import Motion, SpatialVector, fastest_speed, gather_sides
+from diffphys.rigid.impact_participant import Gaps, ImpactParticipant
 from diffphys.rigid.solver.constraints import Constraints
 from diffphys.systems.contact import solver
 from diffphys.systems.contact.contact_cache import ContactWarmStart
@@ -106,6 +107,15 @@ class ImpulseContact(
         problem = ContactProblem(None, data.memory.loaded & (time_fraction > 0))
         return ContactVelocityPass(self._method(), data, problem, motion, time_fraction)
 
+    def scaled(self, data: ContactPoseData, scale: Array) -> ContactWarmStart:
+        """The velocity pass may take back only as much of an impulse as the velocities have."""
+        memory = data.memory
+        scale = 1 - reduce(jnp.maximum, gather_sides(data.slots.sides, 1 - scale))
+        return memory._replace(
+            position_impulse=memory.position_impulse * scale,
+            total_impulse=memory.total_impulse * scale,
+        )
+
     def overlaps(self, data: ContactPoseData) -> Array | None:
         deep = data.contacts.points.gap < -self._shallow / 2
         return (
@@ -168,7 +178,7 @@ class ImpulseContact(
         self,
         motion: Motion,
         data: ContactPoseData,
-        coasting: Coasting,
+        duration: Array,
         gaps: Gaps | None,
         active: Array | None,
     ) -> ContactImpact:

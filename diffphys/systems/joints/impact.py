@@ -74,8 +74,14 @@ class JointImpact:
         return released, -total(driving * gained, 0) / 2
 
     def outcome(self, found: TreeSolution) -> JointPoseData:
-        broken = self.joints.break_overloaded(self.coordinates, self._reaction(found))
-        return self.data._replace(memory=self.data.memory._replace(coordinates=broken))
+        memory, driving = self.data.memory, 0.0 if self.late is None else self.late
+        if self.joints.properties.motors and found.impulses is not None:
+            driving += found.impulses[-1]
+        memory = memory._replace(
+            coordinates=self.joints.break_overloaded(self.coordinates, self._reaction(found)),
+            supplied=memory.supplied + driving * (self.initial_rate + found.rate) / 2,
+        )
+        return self.data._replace(memory=memory)
 
     def _reaction(self, found: TreeSolution) -> SpatialVector:
         return reactions(self.joints.forest, self.data.kinematics, found.transmitted)

@@ -63,8 +63,8 @@ class JointWarmStart(NamedTuple):
     """The efforts that the user's control had in the last substep, `(axes, worlds)`."""
     energy_error: Array
     """The work that locked axes have done on each mechanism, in J. See `energy.py`."""
-    contact_work: Array
-    """The work of contacts and limits in this substep, on each mechanism and on all bodies."""
+    supplied: Array
+    """The work of each axis's effort, springs and motor in this substep, in J."""
 
 
 class JointPoseData(NamedTuple):

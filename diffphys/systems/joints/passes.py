@@ -8,7 +8,7 @@ from jax import Array
 
 from diffphys.backend.operations import total
 from diffphys.math.indexing import gather
-from diffphys.rigid.bodies import Motion, SpatialVector, kick, work
+from diffphys.rigid.bodies import Motion, SpatialVector, kick
 from diffphys.rigid.solver.constraints import TreeSolution
 from diffphys.systems.joints import limits_motors
 from diffphys.systems.joints.constraints import (
@@ -76,39 +76,34 @@ class JointPass:
         at the other end of the pass. Any rate of a lock there is the user's, and stopping it is a
         true loss.
         """
-        joints, data, mechanisms, motion = self.joints, self.data, self.mechanisms, self.motion
-        change, reaction, driving = solution.impulses
-        of_locks = joints.lock_work(data, reaction, drift)
+        joints, data, memory = self.joints, self.data, self.data.memory
+        of_locks = joints.lock_work(data, solution.impulses.reaction, drift) / 2
+        mean = (on_axes(joints.forest, drift) + other) / 2
         if data.damper is not None and found.impulses is not None:
-            of_locks += total(
-                on_joints(
-                    joints.forest, found.impulses[-1] * (on_axes(joints.forest, drift) + other)
-                ),
-                1,
-            )
-            driving -= found.impulses[-1]
-        of_locks = mechanisms.sum_joints(of_locks) / 2
-        memory = data.memory._replace(energy_error=data.memory.energy_error + of_locks)
-        if not joints.closed or (joints.alone and not joints.limited):
-            return memory
-        if limits := joints.properties.limits:
-            compliance = jnp.where(
-                limits.lower == limits.upper, limits.lock_compliance, limits.limit_compliance
-            )
-            driving -= jnp.where(compliance > 0, 0.0, solution.limit_impulse)
-        rate = joints.axis_rates(data.kinematics, kick(motion, change, 0.5))
-        known = of_locks + mechanisms.sum_joints(total(on_joints(joints.forest, driving * rate), 1))
-        gain = work(joints.bodies, motion, change, motion.velocity.plus(change, 0.5))
-        rest = [mechanisms.sum_bodies(gain) - known, (total(gain, 0) - total(known, 0))[None]]
-        return memory._replace(contact_work=memory.contact_work + jnp.concatenate(rest))
+            of_locks += total(on_joints(joints.forest, found.impulses[-1] * mean), 1)
+        return memory._replace(
+            energy_error=memory.energy_error + self.mechanisms.sum_joints(of_locks),
+            supplied=memory.supplied + self._driving_impulse(found) * mean,
+        )
+
+    def _driving_impulse(self, found: TreeSolution) -> Array | float:
+        """The impulse on each axis from efforts, springs, compliant limits and motors."""
+        joints, (limits, friction, motors, *_) = self.joints, self.joints.properties
+        if found.impulses is None:
+            return 0.0
+        intact = joints.intact(self.data.memory.coordinates)
+        span = gather(self.time_fraction, joints.owners) * intact * (joints.h / 2)
+        impulse = known_force(joints, self.data) * span
+        if limits:
+            locked = limits.lower == limits.upper
+            compliance = jnp.where(locked, limits.lock_compliance, limits.limit_compliance)
+            impulse += jnp.where(compliance > 0, found.impulses[0], 0.0)
+        if motors:
+            impulse += found.impulses[bool(limits) + (friction is not None)]
+        return impulse
 
     def _scaled_previous(self, scale: Array) -> JointImpulses:
-        """The last substep's impulses, scaled by a number for each body."""
-        of_joints, of_axes = (
-            gather(scale, i) for i in (self.joints.forest.child, self.joints.owners)
-        )
-        change, reaction, impulse = self.data.memory.total
-        return JointImpulses(change.times(scale), reaction.times(of_joints), impulse * of_axes)
+        return scaled_impulses(self.joints, self.data.memory.total, scale)
 
 
 class JointPositionPass(JointPass):
@@ -148,6 +143,23 @@ class JointVelocityPass(JointPass):
         )
 
 
+def scaled_impulses(joints: JointModel, impulses: JointImpulses, scale: Array) -> JointImpulses:
+    """`scale` has a number for each body."""
+    of_joints, of_axes = (gather(scale, rows) for rows in (joints.forest.child, joints.owners))
+    change, reaction, impulse = impulses
+    return JointImpulses(change.times(scale), reaction.times(of_joints), impulse * of_axes)
+
+
+def known_force(joints: JointModel, data: JointPoseData) -> Array | float:
+    """The force on each axis from its effort and its spring."""
+    forest, kinematics = joints.forest, data.kinematics
+    force = 0.0 if data.effort is None else on_axes(forest, kinematics.to_solver_axes(data.effort))
+    if springs := joints.properties.springs:
+        error = springs.rest - on_axes(forest, kinematics.position)
+        force += springs.stiffness * _to_solver_axes(joints, kinematics, error)
+    return force
+
+
 def _axis_rows(
     joints: JointModel,
     data: JointPoseData,
@@ -183,14 +195,7 @@ def _axis_rows(
         )
     if joints.properties.has_passive or effort is not None:
         total_damping: Array | float = 0.0 if damping is None else damping
-        force: Array | float = (
-            0.0 if effort is None else on_axes(joints.forest, kinematics.to_solver_axes(effort))
-        )
         if springs:
-            error = _to_solver_axes(
-                joints, kinematics, springs.rest - on_axes(joints.forest, kinematics.position)
-            )
-            force += springs.stiffness * error
             total_damping += limits_motors.implicit_damping(springs.stiffness, inverse_mass, h)
         before = on_axes(joints.forest, kinematics.to_solver_axes(coordinates.rate))
         implicit = (
@@ -199,8 +204,9 @@ def _axis_rows(
             else limits_motors.implicit_fraction(total_damping * span, inverse_mass)
         )
         inertia = 0.0 if armature is None else armature * intact
+        impulse = known_force(joints, data) * span
         rows.append(
-            limits_motors.passive_row(before, total_damping * span, implicit, inertia, force * span)
+            limits_motors.passive_row(before, total_damping * span, implicit, inertia, impulse)
         )
     if data.damper is not None:
         rows.append(JointRow(data.damper))

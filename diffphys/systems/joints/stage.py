@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.backend.operations import product, total
+from diffphys.backend.operations import product
 from diffphys.math import safe_math
-from diffphys.math.indexing import gather
+from diffphys.math.indexing import gather, scatter_add
 from diffphys.rigid.bodies import Motion, SpatialVector, kinetic_energy
-from diffphys.rigid.impact_participant import Coasting, Gaps, ImpactParticipant
+from diffphys.rigid.impact_participant import Gaps, ImpactParticipant
 from diffphys.rigid.model import Model
 from diffphys.rigid.push_out import MAX_ROTATION
+from diffphys.rigid.stage import Energy
 from diffphys.scene.controls import Control
 from diffphys.scene.state import State
 from diffphys.systems.joints import limits_motors
@@ -22,11 +24,17 @@ from diffphys.systems.joints.constraints import JointConstraints
 from diffphys.systems.joints.derive import efforts
 from diffphys.systems.joints.energy import Mechanisms, project_energy
 from diffphys.systems.joints.impact import JointImpact
-from diffphys.systems.joints.model import JointModel, JointPoseData, JointWarmStart
-from diffphys.systems.joints.passes import JointPositionPass, JointVelocityPass
+from diffphys.systems.joints.model import JointModel, JointPoseData, JointSolution, JointWarmStart
+from diffphys.systems.joints.passes import (
+    JointPositionPass,
+    JointVelocityPass,
+    known_force,
+    scaled_impulses,
+)
+from diffphys.systems.joints.resolution import resolved_time
 from diffphys.systems.joints.state import pack_joints, unpack_joints
 from diffphys.systems.joints.structure import JointStructure
-from diffphys.systems.joints.tree_mapping import on_axes, on_joints
+from diffphys.systems.joints.tree_mapping import on_axes
 from diffphys.systems.joints.user_constraints import NamedConstraints, UserConstraints
 
 MAX_TREND = 5.0
@@ -52,6 +60,10 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     def at_pose(self, motion: Motion, memory: JointWarmStart) -> JointPoseData:
         return self.joints.at_pose(motion, memory)
 
+    def begin_substep(self, motion: Motion, data: JointPoseData) -> JointPoseData:
+        supplied = jnp.zeros_like(data.memory.supplied)
+        return data._replace(memory=data.memory._replace(supplied=supplied))
+
     def actuate(self, data: JointPoseData, control: Control) -> JointPoseData:
         if (effort := efforts(self.structure, control)) is None:
             return data
@@ -68,10 +80,8 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     ) -> JointVelocityPass:
         return JointVelocityPass(self.joints, self._mechanisms, motion, data, time_fraction)
 
-    def project(
-        self, motion: Motion, data: JointPoseData, before_drift: bool
-    ) -> tuple[Motion, JointPoseData]:
-        return project_energy(self.joints, self._mechanisms, motion, data, before_drift)
+    def project(self, motion: Motion, data: JointPoseData) -> tuple[Motion, JointPoseData]:
+        return project_energy(self.joints, self._mechanisms, motion, data)
 
     def end_substep(
         self, motion: Motion, data: JointPoseData, time_fraction: Array
@@ -80,6 +90,32 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
             rate=self.joints.rates(data.kinematics, motion)
         )
         return data._replace(memory=data.memory._replace(coordinates=coordinates))
+
+    @property
+    def reports_work(self) -> bool:
+        return self.joints.closed
+
+    def energy(self, data: JointPoseData) -> Energy:
+        joints, coordinates = self.joints, data.memory.coordinates
+        on_bodies = partial(scatter_add, index=joints.owners, count=len(joints.bodies.mass))
+        if (armature := joints.properties.armature) is None:
+            return Energy(0.0, on_bodies(data.memory.supplied))
+        rate = on_axes(joints.forest, data.kinematics.to_solver_axes(coordinates.rate))
+        kinetic = armature * joints.intact(coordinates) * rate**2 / 2
+        return Energy(on_bodies(kinetic), on_bodies(data.memory.supplied))
+
+    def scaled(self, data: JointPoseData, scale: Array) -> JointWarmStart:
+        coordinates, (impulses, limit_impulse), whole, effort, error, supplied = data.memory
+        joints, mechanisms = self.joints, self._mechanisms
+        of_joints, of_axes = (gather(scale, rows) for rows in (joints.forest.child, joints.owners))
+        return JointWarmStart(
+            coordinates._replace(rate=product(coordinates.rate, of_joints[:, None])),
+            JointSolution(scaled_impulses(joints, impulses, scale), limit_impulse * of_axes),
+            scaled_impulses(joints, whole, scale),
+            effort,
+            error * gather(scale, mechanisms.first_bodies) ** 2,
+            supplied * of_axes,
+        )
 
     def pack(self, state: State, memory: JointWarmStart) -> Mapping[str, Array]:
         return pack_joints(self.structure, state, memory)
@@ -122,23 +158,26 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
             (limit.hard & (position_pass.limit_impulse != 0))[:, None],
         )
 
+    def resolved_time(self, motion: Motion, data: JointPoseData) -> Array:
+        return resolved_time(self.joints, self._mechanisms, motion, data.kinematics)
+
     def impact(
         self,
         motion: Motion,
         data: JointPoseData,
-        coasting: Coasting,
+        duration: Array,
         gaps: Gaps | None,
         active: Array | None,
     ) -> JointImpact:
         joints, memory, late = self.joints, data.memory, None
-        duration = gather(coasting.duration, joints.owners)
+        duration = gather(duration, joints.owners)
         if efforts(self.structure, self.control) is not None:
             late = (self._own_efforts(data) - memory.effort) * safe_math.at_least(duration, 0.0)
         at_impact = joints.at_pose(motion, memory)._replace(effort=data.effort)
-        if joints.closed:
-            work = self._coasting_work(motion, data, at_impact, coasting)
-            error = memory.energy_error + safe_math.at_least(work, 0.0)
-            at_impact = at_impact._replace(memory=at_impact.memory._replace(energy_error=error))
+        start = on_axes(joints.forest, data.kinematics.to_solver_axes(memory.coordinates.rate))
+        mean = (start + on_axes(joints.forest, at_impact.arrival_rate)) / 2
+        supplied = self._coasting_force(motion, data) * duration * mean
+        at_impact = at_impact._replace(memory=at_impact.memory._replace(supplied=supplied))
         return JointImpact(joints, motion, at_impact, active, late)
 
     def push_out(self, at_rest: Motion, data: JointPoseData) -> JointConstraints:
@@ -169,28 +208,16 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
     def _mechanisms(self) -> Mechanisms:
         return self.structure.mechanism_table
 
-    def _coasting_work(
-        self, motion: Motion, start: JointPoseData, end: JointPoseData, coasting: Coasting
-    ) -> Array:
-        """The energy that each mechanism gained on the way to an impact, but not from its rows."""
-        joints, forest = self.joints, self.joints.forest
-        coordinates, position_pass, last, *_ = start.memory
-        before = on_axes(forest, start.kinematics.to_solver_axes(coordinates.rate))
-        after = on_axes(forest, end.arrival_rate)
-        duration, properties = gather(coasting.duration, joints.owners), joints.properties
-        armature = 0.0 if properties.armature is None else properties.armature
-        if properties.motors:  # their force is what the last substep's other rows leave
-            gained = joints.axis_rates(start.kinematics, motion._replace(velocity=last.change))
-            force = (last.impulse - 2 * position_pass.limit_impulse + armature * gained) / joints.h
-        else:
-            force = start.memory.effort - self._own_efforts(start)  # the last control still acts
-            if start.effort is not None:
-                force += on_axes(forest, start.kinematics.to_solver_axes(start.effort))
-            if springs := properties.springs:
-                force += springs.stiffness * (springs.rest - on_axes(forest, coordinates.position))
-        unexplained = armature * (after - before) - force * duration
-        of_axes = total(on_joints(forest, unexplained * (before + after) / 2), 1)
-        return self._mechanisms.sum_bodies(coasting.work) + self._mechanisms.sum_joints(of_axes)
+    def _coasting_force(self, motion: Motion, data: JointPoseData) -> Array:
+        """The force on each axis on the way to an impact, when the last control still acts."""
+        joints, (_, position_pass, last, last_efforts, *_) = self.joints, data.memory
+        if not joints.properties.motors:
+            return known_force(joints, data) + last_efforts - self._own_efforts(data)
+        impulse = last.impulse - 2 * position_pass.limit_impulse
+        if (armature := joints.properties.armature) is not None:
+            gained = joints.axis_rates(data.kinematics, motion._replace(velocity=last.change))
+            impulse += armature * gained
+        return impulse / joints.h
 
     def _own_efforts(self, data: JointPoseData) -> Array:
         """The effort on each axis from the step's control, without the force laws."""

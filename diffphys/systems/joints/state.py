@@ -73,7 +73,7 @@ def unpack_joints(structure: JointStructure, state: NamedPytree) -> JointWarmSta
     position_pass = JointSolution(
         jax.tree.map(jnp.zeros_like, total)._replace(change=to_spatial(first)), limit_impulse
     )
-    no_work = jnp.zeros((len(energy_error) + 1, energy_error.shape[1]), energy_error.dtype)
+    no_work = jnp.zeros_like(effort)
     return JointWarmStart(
         unpack_coordinates(structure, state), position_pass, total, effort, energy_error, no_work
     )
