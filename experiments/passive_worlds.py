@@ -12,6 +12,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -121,8 +122,19 @@ def _height(state: dp.State, params: dp.Params) -> jax.Array:
     return jnp.where(pairs[..., 1] == params.parts.index("floor"), gaps, jnp.inf).min(1)
 
 
-@jax.jit
-def outcome(state: dp.State, params: dp.Params) -> dict[str, jax.Array]:
+def energy_gain(state: dp.State, params: dp.Params, energy: jax.Array) -> jax.Array:
+    """The largest gain in each world that starts from this state, as a fraction of its energy."""
+    # Overlaps can lift all bodies by at most the sum of the deepest of each pair.
+    gaps, pairs = (dp.read(state, params, f"contact_{name}") for name in ("gaps", "parts"))
+    same = (pairs[:, :, None] == pairs[:, None]).all(-1)
+    depth = (jnp.where(same, -gaps[:, None], 0.0).max(2).clip(0) / same.sum(2)).sum(1)
+    mass = sum(dp.read(state, params, f"{part}.mass") for part in params.parts if part != "floor")
+    lift = 9.81 * depth * mass
+    return (energy.max(1) - energy[:, 0] - lift) / (jnp.abs(energy[:, 0]) + lift)
+
+
+@partial(jax.jit, static_argnums=2)
+def outcome(state: dp.State, params: dp.Params, gradients: bool) -> dict[str, jax.Array]:
     """For each world, its gain of energy as a fraction, and whether it has each fault."""
     bodies = [part for part in params.parts if part != "floor"]
 
@@ -130,34 +142,35 @@ def outcome(state: dp.State, params: dp.Params) -> dict[str, jax.Array]:
         path = dp.rollout_batch(state, params, STEPS, record=["energy"])
         return sum(path.final[f"{body}.position"].sum() for body in bodies), path
 
-    gradient, path = jax.grad(run, (0, 1), has_aux=True)(state, params)
-    finite = [
-        jnp.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(gradient) if x.size
-    ]
-
-    # Overlaps can lift all bodies by at most the sum of the deepest of each pair.
-    gaps, pairs = (dp.read(state, params, f"contact_{name}") for name in ("gaps", "parts"))
-    same = (pairs[:, :, None] == pairs[:, None]).all(-1)
-    depth = (jnp.where(same, -gaps[:, None], 0.0).max(2).clip(0) / same.sum(2)).sum(1)
-    lift = 9.81 * depth * sum(dp.read(state, params, f"{body}.mass") for body in bodies)
-    energy = path["energy"]
-    gain = (energy.max(1) - energy[:, 0] - lift) / (jnp.abs(energy[:, 0]) + lift)
-    return {
+    gradient, path = (jax.grad(run, (0, 1), has_aux=True) if gradients else run)(state, params)
+    gain = energy_gain(state, params, path["energy"])
+    found = {
         "gain": gain,
         "gained": gain > MAX_GAIN,
         "escaped": _height(path.final, params) < -0.25,
         "diverged": path.final["diverged"] > 0,
-        "no gradient": ~jnp.stack(finite).all(0),
         "unconverged": dp.read(path.final, params, "unconverged") > 0,
         "overflow": path.final["overflow"] > 0,
     }
+    if gradients:
+        leaves = (x.reshape(len(x), -1) for x in jax.tree.leaves(gradient) if x.size)
+        found["no gradient"] = ~jnp.stack([jnp.isfinite(x).all(1) for x in leaves]).all(0)
+    return found
 
 
-def campaign(parts: list[Any], worlds: int, chunk: int = CHUNK, **settings: Any) -> dict[str, Any]:
-    """The number of worlds with each fault or flag, and the largest gain of energy."""
+def campaign(
+    parts: list[Any], worlds: int, chunk: int = CHUNK, gradients: bool = True, **settings: Any
+) -> dict[str, Any]:
+    """The number of worlds with each fault or flag, and the largest gain of energy.
+
+    Each world with a fault is printed, as its seed and its place in `random_worlds`.
+    """
     scene, counts, largest = dp.build(parts, **settings), Counter[str](), -np.inf
     for seed in range(-(-worlds // chunk)):
-        found = jax.device_get(outcome(*random_worlds(*scene, seed, chunk)))
+        found = jax.device_get(outcome(*random_worlds(*scene, seed, chunk), gradients))
+        for fault in FAULTS:
+            for world in np.flatnonzero(found.get(fault, ())):
+                print(f"{fault}: seed {seed}, world {world} of {chunk}", flush=True)
         largest = max(largest, float(found.pop("gain").max()))
         counts.update({"worlds": chunk} | {name: int(own.sum()) for name, own in found.items()})
     return {**counts, "largest gain": round(largest, 5)}
@@ -171,11 +184,13 @@ if __name__ == "__main__":
     parser.add_argument("--robots", type=Path)
     parser.add_argument("--worlds", type=int, default=10**6, help="in all scenes together")
     parser.add_argument("--substeps", type=int, default=4)
+    parser.add_argument("--forward", action="store_true", help="leave out the gradients")
     given, failed = parser.parse_args(), False
     warnings.simplefilter("ignore")
     known = scenes(given.robots)
     for name in (chosen := given.scenes or known):
-        result = campaign(known[name], given.worlds // len(chosen), substeps=given.substeps)
-        failed |= any(result[fault] for fault in FAULTS)
+        worlds, gradients = given.worlds // len(chosen), not given.forward
+        result = campaign(known[name], worlds, gradients=gradients, substeps=given.substeps)
+        failed |= any(result.get(fault) for fault in FAULTS)
         print(name, result, flush=True)
     sys.exit(failed)

@@ -51,7 +51,7 @@ class Ledger(NamedTuple):
 
 @dataclass(frozen=True)
 class EnergyBalance:
-    """In a scene whose work it cannot count, it does nothing, and the ledger is None."""
+    """In a scene to which it does not apply, it does nothing, and the ledger is None."""
 
     model: Model
     stages: Mapping[str, Stage[Any, Any]]
@@ -59,8 +59,8 @@ class EnergyBalance:
     def unpack(self, state: State, motion: Motion) -> Ledger | None:
         topology = self.model.topology
         driven = topology.moves("kinematic").any() or self.model.clusters is not None
-        countable = all(stage.reports_work for stage in self.stages.values())
-        if driven or not countable or TABLE.key not in state._tables:
+        balanced = all(stage.is_balanced for stage in self.stages.values())
+        if driven or not balanced or TABLE.key not in state._tables:
             return None
         return _opened(state._tables[TABLE.key], jnp.zeros_like(self._mass), motion)
 

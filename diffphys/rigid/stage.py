@@ -131,8 +131,8 @@ class Stage(Generic[Memory, Data]):
         return data
 
     @property
-    def reports_work(self) -> bool:
-        """Whether `energy` has all the work that its passes can rightly supply."""
+    def is_balanced(self) -> bool:
+        """Whether the energy balance applies. `energy` must then have all the work of its passes."""
         return True
 
     def energy(self, data: Data) -> Energy | None:

@@ -151,3 +151,18 @@ def test_a_long_box_that_lies_nearly_flat_has_a_point_at_each_corner():
     corners = np.array([(x, y, -0.1) for x in (-0.05, 0.05) for y in (-0.15, 0.15)])
     heights = 0.1 + rotation(turns).as_matrix()[:, 2] @ corners.T
     assert_allclose(np.sort(gaps), np.sort(heights), atol=2e-6)
+
+
+def test_capsules_whose_axes_cross_part_across_both():
+    count, random = 100, np.random.default_rng(0)
+    frame = Rotation.random(count, rng=1)
+    turn = Rotation.from_rotvec(random.uniform(0.3, 2.8, (count, 1)) * [0.6, 0.8, 0])
+    axes_a, axes_b = frame.as_matrix(), (frame * turn).as_matrix()
+    crossing, along = random.normal(size=(count, 3)), random.uniform(-0.08, 0.08, (2, count, 1))
+    contact = ROUTINES["capsule", "capsule"].function(
+        collider("capsule", crossing + along[0] * axes_a[..., 2], axes_a),
+        collider("capsule", crossing + along[1] * axes_b[..., 2], axes_b),
+    )
+    assert_allclose(contact.gap[0], -2 * 0.06, atol=1e-5)
+    normal = np.reshape(contact.normal.array[0], (3, count)).T
+    assert_allclose(np.abs((normal * frame.apply([0.6, 0.8, 0])).sum(1)), 1, atol=1e-5)

@@ -49,7 +49,7 @@ class BarrierContact(IterativeContact):
     """The gap at which the force starts, for each body, in m."""
 
     @property
-    def reports_work(self) -> bool:
+    def is_balanced(self) -> bool:
         """The barrier stores energy, and gives it back in the passes."""
         return False
 

@@ -92,8 +92,9 @@ class JointStage(ImpactParticipant[JointWarmStart, JointPoseData, JointPoseData]
         return data._replace(memory=data.memory._replace(coordinates=coordinates))
 
     @property
-    def reports_work(self) -> bool:
-        return self.joints.closed
+    def is_balanced(self) -> bool:
+        """Without contacts or limits, the projection already accounts for all energy."""
+        return self.joints.closed and (self.joints.limited or not self.joints.alone)
 
     def energy(self, data: JointPoseData) -> Energy:
         joints, coordinates = self.joints, data.memory.coordinates
