@@ -132,7 +132,7 @@ class Stage(Generic[Memory, Data]):
 
     @property
     def is_balanced(self) -> bool:
-        """Whether the energy balance applies. `energy` must then have all the work of its passes."""
+        """Whether the energy balance applies. If so, `energy` has all its passes supply."""
         return True
 
     def energy(self, data: Data) -> Energy | None:

@@ -159,7 +159,7 @@ def test_capsules_whose_axes_cross_part_across_both():
     turn = Rotation.from_rotvec(random.uniform(0.3, 2.8, (count, 1)) * [0.6, 0.8, 0])
     axes_a, axes_b = frame.as_matrix(), (frame * turn).as_matrix()
     crossing, along = random.normal(size=(count, 3)), random.uniform(-0.08, 0.08, (2, count, 1))
-    contact = ROUTINES["capsule", "capsule"].function(
+    contact = ROUTINES["capsule", "capsule"].collide(
         collider("capsule", crossing + along[0] * axes_a[..., 2], axes_a),
         collider("capsule", crossing + along[1] * axes_b[..., 2], axes_b),
     )
