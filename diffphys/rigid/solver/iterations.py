@@ -4,13 +4,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from diffphys.backend.linear_algebra import matmul, subtree_sums
 from diffphys.backend.operations import product
-from diffphys.math import safe_math
-from diffphys.math.indexing import gather
 from diffphys.rigid.solver.active_points import ActivePoint, list_active
 from diffphys.rigid.solver.crba import mass_matrix
 from diffphys.rigid.solver.newton_problem import Iterate, NewtonProblem
@@ -86,41 +82,40 @@ class PointState(NamedTuple):
 class ActiveIterate(NamedTuple):
     trees: TreeIterate
     axis_modes: AxisModes | None
+    twists: Array
     points: PointState
     """For each entry of the list."""
 
 
 class OnlyActivePoints:
-    """For joints with points. The mass matrix and the Jacobians are formed once."""
+    """For joints with points. The mass matrix and the Jacobians are formed once.
+
+    The balance of momentum is still taken link by link. A product with the mass matrix would lose
+    to rounding the momentum of a light link that spins between heavy ones.
+    """
 
     def __init__(self, problem: NewtonProblem) -> None:
         equations, trees, laws = problem.equations, problem.trees, problem.laws
         self.problem, self.equations = problem, equations
-        self.guess = equations.guess(expected=True)
-        self.twists = equations.twists(self.guess)
-        self.momentum = trees.generalised(trees.momenta(self.twists))
         self.mass = equations.in_all_worlds(mass_matrix(trees))
         active = [law.takes_part for law in laws]
         self.points = list_active(trees, problem.rows, active, laws, laws[0].speed.shape[-2])
 
-        size = trees.links.size
-        inertia = gather(self.mass.reshape(size**2, -1), np.arange(size) * (size + 1))
-        moved = gather(subtree_sums(trees.mass, trees.links.parent), trees.links.coordinate_link)
-        self.gyration = safe_math.sqrt(safe_math.divide(inertia, moved, moved > 0, 0.0))
-        """The root mean square speed of what a unit rate of each coordinate moves."""
-
     def start(self) -> tuple[ActiveIterate, Array]:
+        guess = self.equations.guess(expected=True)
+        twists = self.equations.twists(guess)
+
         def first(_: None, point: ActivePoint, __: None) -> tuple[None, PointState]:
             law = point.values
-            speed = law.speed + point.rows.speeds(self.twists, law.speed.shape[-2])
+            speed = law.speed + point.rows.speeds(twists, law.speed.shape[-2])
             return None, PointState(law.guess, speed)
 
-        modes, _ = self.equations.modes(self.guess)
-        x = ActiveIterate(self.guess, modes, self.points.scan(first, None)[1])
+        modes, _ = self.equations.modes(guess)
+        x = ActiveIterate(guess, modes, twists, self.points.scan(first, None)[1])
         return x, self.problem.zero + jnp.inf
 
     def improve(self, x: ActiveIterate, rule: StepRule) -> tuple[ActiveIterate, Array]:
-        equations = self.equations
+        equations, trees = self.equations, self.problem.trees
 
         def linearise(sums: Any, point: ActivePoint, own: PointState) -> tuple[Any, Any]:
             (force, columns), law = sums, point.values
@@ -129,8 +124,7 @@ class OnlyActivePoints:
             force += point.force(law.unapplied(impulse))
             return (force, point.add_gain(columns, gain)), (own, impulse, gain)
 
-        added = (x.trees.velocity - self.guess.velocity)[:, None]
-        start = -(self.momentum + matmul(self.mass, added)[:, 0]), list(jnp.unstack(self.mass))
+        start = -trees.generalised(trees.momenta(x.twists)), list(jnp.unstack(self.mass))
         (force, columns), linear = self.points.scan(linearise, start, x.points)
         matrix, modes = jnp.stack(columns, 1), x.axis_modes
         solve, quality = equations.matrix_solver(modes, matrix, self.problem.pattern)
@@ -144,18 +138,16 @@ class OnlyActivePoints:
             violation = jnp.where(point.number < 0, 0.0, point.values.violation(*new)[0, 0])
             return jnp.maximum(worst, violation), new
 
-        trees = x.trees.plus(change, length)
-        modes, violation = equations.modes(trees)
-        error = left * self._fastest(change.velocity)
-        worst, points = self.points.scan(advance, jnp.maximum(violation, error), linear)
-        return ActiveIterate(trees, modes, points), worst / (1 + self._fastest(trees.velocity))
+        new, added = x.trees.plus(change, length), trees.twists(change.velocity)
+        (modes, violation), twists = equations.modes(new), x.twists + length * added
+        worst, points = self.points.scan(
+            advance, jnp.maximum(violation, left * _fastest(added)), linear
+        )
+        return ActiveIterate(new, modes, twists, points), worst / (1 + _fastest(twists))
 
     def result(self, x: ActiveIterate) -> tuple[Iterate, Array]:
-        at_points, wrenches = self.points.expanded(x.points.impulse, len(self.twists))
+        at_points, wrenches = self.points.expanded(x.points.impulse, len(x.twists))
         return Iterate(x.trees, at_points), wrenches
-
-    def _fastest(self, velocity: Array) -> Array:
-        return jnp.abs(self.gyration * velocity).max(0)
 
 
 def _fastest(twists: Array) -> Array:
