@@ -44,11 +44,11 @@ class Islands:
         """The largest number of islands that there can be."""
         return len(np.unique(self.groups[self.moving]))
 
-    def labels(self, links: Sequence[Edges], worlds: int) -> Array | None:
+    def labels(self, links: Sequence[Edges], worlds: int) -> Index | None:
         """Label each body with the lowest row in its island.
 
-        The labels are `(bodies, 1, worlds)`, or None if only ties can join moving bodies. They are
-        then the `groups`.
+        The labels are `(bodies, 1, worlds)`, or known beforehand if only ties can join bodies. The
+        result is None if no two moving bodies can ever be joined.
         """
         edges, count = [], len(self.moving)
         for sides, joined in links if self.count > 1 else ():
@@ -58,7 +58,7 @@ class Islands:
                 if not isinstance(both, np.ndarray) or (both[:, 0] & (a != b)).any():
                     edges += [(a, b, joined & both), (b, a, joined & both)]
         if not edges:
-            return None
+            return None if (self.groups == np.arange(count)).all() else self.groups
 
         def propagate(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             old = carry[0]
@@ -75,7 +75,7 @@ class Islands:
         )
         return gather(labels, self.groups)[:, None]
 
-    def min_per_group(self, sides: tuple[Index, ...], values: Array, ceiling: float) -> Array:
+    def min_per_body(self, sides: tuple[Index, ...], values: Array, ceiling: float) -> Array:
         """For each moving body, the least value of the items that act on any body of its group.
 
         That is at most `ceiling`, which the other bodies get.
@@ -90,15 +90,19 @@ class Islands:
         )
         return jnp.where(self.moving[:, None], gather(reduce(jnp.minimum, each), numbers), ceiling)
 
-    def sizes(self, labels: Array | None) -> Array:
+    def sizes(self, labels: Index | None) -> Array:
         """For each body, how many groups of tied bodies its island has."""
-        if labels is None:
+        if labels is None or isinstance(labels, np.ndarray):
             return jnp.ones((len(self.moving), 1))
         firsts = jnp.zeros(labels[:, 0].shape) + (self.groups == np.arange(len(labels)))[:, None]
         return gather(scatter_add(firsts, labels, len(labels)), labels)
 
-    def min_per_island(self, values: Array, labels: Array | None) -> Array:
-        """For each body, the least of the values in its island. Tied bodies must have one value."""
+    def min_per_island(self, values: Array, labels: Index | None) -> Array:
+        """For each body, the least of the values in its island."""
         if labels is None:
             return values
-        return gather(scatter_min(values, labels, len(values), np.inf), labels)
+        count = len(values)
+        if isinstance(labels, np.ndarray):
+            distinct, labels = np.unique(labels, return_inverse=True)
+            count = len(distinct)
+        return gather(scatter_min(values, labels, count, np.inf), labels)

@@ -192,7 +192,7 @@ class ImpactSolver:
                 name: jnp.where(own < -OLD_OVERLAP * self.h, EARLIEST_FRACTION * self.h, own)
                 for name, own in impact_times.items()
             }
-            each = (self.islands.min_per_group(sides[n], recent[n].min(1), NEVER) for n in sides)
+            each = (self.islands.min_per_body(sides[n], recent[n].min(1), NEVER) for n in sides)
             time = self.islands.min_per_island(reduce(jnp.minimum, each), labels)
             return jnp.where(time < horizon, safe_math.at_least(time, lower_bound), NEVER)
 

@@ -65,7 +65,7 @@ def test_its_limbs_do_not_pass_through_each_other(tmp_path):
     text = HUMANOID.replace('conaffinity="0"', 'conaffinity="1"')
     (file := tmp_path / "humanoid.xml").write_text(text)
     (state, params), model = dp.load(file), mujoco.MjModel.from_xml_string(text)
-    assert any(group.only_near for group in params._static.find(ContactSystem).structure.groups)
+    assert params._static.find(ContactSystem).structure.near_group
     names, random = [name for name, *_ in coordinates(model, state)], np.random.default_rng(0)
     vary = {
         name.replace(".angle", ".torque"): random.normal(0, 10, (64, 4)).repeat(90, 1)

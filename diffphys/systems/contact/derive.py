@@ -20,6 +20,7 @@ from diffphys.scene.topology import Topology
 from diffphys.systems.contact.barrier import BarrierContact
 from diffphys.systems.contact.broad_phase_pairs import BroadPhasePairs
 from diffphys.systems.contact.contact_cache import PairSource
+from diffphys.systems.contact.groups import stored_rows
 from diffphys.systems.contact.impulse import ImpulseContact
 from diffphys.systems.contact.materials import MaterialTable, MaterialValues
 from diffphys.systems.contact.model import ContactModel
@@ -77,7 +78,8 @@ def group_stages(
     """A stage for each group of the static pairs."""
     rules, table = structure.shapes.collision_filter, _material_table(structure, model.wide_params)
     colliders, stages = wide_colliders(model.colliders, model.worlds), {}
-    for number, (layout, rows, only_near) in enumerate(structure.groups):
+    groups = zip(structure.groups, stored_rows(structure.groups), strict=True)
+    for number, ((layout, _, only_near), rows) in enumerate(groups):
         source: PairSource = StaticPairs(layout, colliders, rules, table)
         points = layout.shape[1]
         if only_near:

@@ -16,6 +16,8 @@ from diffphys.scene.state import Params, State
 from diffphys.scene.system import System
 from diffphys.systems.contact.model import ContactModel
 from diffphys.systems.contact.observables import contact_points
+from diffphys.systems.contact.state import with_all_pairs
+from diffphys.systems.contact.structure import ContactStructure
 
 COLOUR = (235, 30, 150)
 MAX_GAP = 1e-3
@@ -25,6 +27,7 @@ MAX_GAP = 1e-3
 @dataclass(frozen=True)
 class ContactVisual(Visual):
     system: System[ContactModel | None]
+    structure: ContactStructure
 
     def lines(self, canvas: Canvas) -> list[Lines]:
         if not canvas.contacts:
@@ -32,7 +35,7 @@ class ContactVisual(Visual):
         frames, size = canvas.frames, canvas.size
         poses = dict(zip(POSE, (frames.position, frames.orientation), strict=True))
         gap, point, normal = jax.device_get(
-            _contact_points(self.system, canvas.state, frames.params, poses)
+            _contact_points(self, canvas.state, frames.params, poses)
         )
         nearest = np.argsort(gap, axis=1)[:, : (gap < MAX_GAP).sum(1).max(), None]
         point = np.where(gap[..., None] < MAX_GAP, point, np.nan)
@@ -46,13 +49,14 @@ class ContactVisual(Visual):
 
 @partial(jax.jit, static_argnums=0)
 def _contact_points(
-    system: System[ContactModel | None], state: State, params: Params, poses: dict[str, Array]
+    visual: ContactVisual, state: State, params: Params, poses: dict[str, Array]
 ) -> tuple[Array, ...]:
     """The gap, position and normal of every contact point, in each frame of `poses`."""
 
     def find(model: Model, state: State) -> tuple[Array, ...]:
-        contact = model.arrays(system)
+        contact = model.arrays(visual.system)
         assert contact
+        state = with_all_pairs(visual.structure, state)
         points = contact_points(contact, model, unpack_motion(state, model.bodies), state)
         return points.gaps, points.points.array, points.normals.array
 

@@ -1,7 +1,7 @@
 """Splitting the static pairs into groups, each of which is a stage of its own.
 
 Newton's method needs no colours. Pairs with planes are cheaper without the others, and of many
-pairs between jointed bodies, only the nearest are solved. The state still has a row for every pair.
+pairs between jointed bodies, only the nearest are solved and stored.
 """
 
 from typing import NamedTuple
@@ -15,8 +15,20 @@ from diffphys.systems.contact.static_pairs import PairLayout, color_pairs
 class PairGroup(NamedTuple):
     layout: PairLayout
     rows: np.ndarray
-    """The slot that each of its pairs has in the state."""
+    """The slot that each of its pairs has among all static pairs."""
     only_near: bool
+
+    @property
+    def slots(self) -> int:
+        return slot_count(self.layout.pairs) if self.only_near else len(self.rows)
+
+
+def stored_rows(groups: list[PairGroup]) -> list[np.ndarray]:
+    """The rows that each group has in the state. With near pairs, it has no others."""
+    if not any(group.only_near for group in groups):
+        return [group.rows for group in groups]
+    ends = np.cumsum([group.slots for group in groups])
+    return np.split(np.arange(ends[-1]), ends[:-1])
 
 
 def split_pairs(whole: PairLayout, first_plane: int, jointed: frozenset[int]) -> list[PairGroup]:

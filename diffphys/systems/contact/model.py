@@ -12,7 +12,7 @@ from jax import Array
 
 from diffphys.backend.operations import any_world
 from diffphys.math import safe_math
-from diffphys.math.indexing import gather, scatter_add
+from diffphys.math.indexing import gather
 from diffphys.rigid.bodies import Bodies, Motion, gather_sides
 from diffphys.rigid.islands import Islands
 from diffphys.rigid.stage import Stage
@@ -27,7 +27,7 @@ from diffphys.systems.contact.contact_cache import (
 from diffphys.systems.contact.near_pairs import NearPairs
 from diffphys.systems.contact.points import closing_speed, find_points, match_contacts
 from diffphys.systems.contact.rows import ContactPoseData, prepare_constraints
-from diffphys.systems.contact.state import pack_contact, unpack_contact, with_slots
+from diffphys.systems.contact.state import NEAR, pack_contact, unpack_contact, with_slots
 
 
 @dataclass(frozen=True)
@@ -55,19 +55,19 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
         rows, points = self.stored
         memory = jax.tree.map(lambda leaf: leaf[:, :points], gather(memory, rows))
         near = self.pair_source
-        return gather(memory, near.choice.pairs) if isinstance(near, NearPairs) else memory
+        return (
+            near.reordered(memory, state._tables[NEAR]) if isinstance(near, NearPairs) else memory
+        )
 
     def pack(self, state: State, memory: ContactWarmStart) -> Mapping[str, Array]:
         if self.stored is None:
             return pack_contact(state, memory)
-        rows, near, flags = self.stored[0], self.pair_source, {}
-        if isinstance(near, NearPairs):
-            memory = scatter_add(memory, near.choice.pairs, len(rows))
-            old = state._tables["flags"]
-            flags = {
-                "flags": old.at[OVERFLOW].set(jnp.where(near.choice.overflow, 1.0, old[OVERFLOW]))
-            }
-        return pack_contact(state, with_slots(unpack_contact(state), rows, memory)) | flags
+        tables = pack_contact(state, with_slots(unpack_contact(state), self.stored[0], memory))
+        if isinstance(self.pair_source, NearPairs):
+            (pairs, overflow), flags = self.pair_source.choice, state._tables["flags"]
+            tables[NEAR] = pairs[:, 0].astype(flags.dtype)
+            tables["flags"] = flags.at[OVERFLOW].set(jnp.where(overflow, 1.0, flags[OVERFLOW]))
+        return tables
 
     def at_pose(self, motion: Motion, memory: ContactWarmStart) -> ContactPoseData:
         slots, memory = self.pair_source.slots(motion, memory)
@@ -114,9 +114,9 @@ class IterativeContact(ContactModel):
         def island_fractions() -> Array:
             near = (points.gap < jnp.abs(travel) + safe_overlap(slots, self.bodies)).any(1)
             labels = self.islands.labels([(slots.sides, near)], dynamic.shape[-1])
-            of_slots = self.islands.min_per_group(slots.sides, point_fractions.min(1), 1.0)
-            of_bodies = self.islands.min_per_group((np.arange(len(dynamic)),), body_limit, 1.0)
-            body_fractions = jnp.minimum(of_slots, of_bodies)
+            body_fractions = jnp.minimum(
+                self.islands.min_per_body(slots.sides, point_fractions.min(1), 1.0), body_limit
+            )
             return jnp.where(dynamic, self.islands.min_per_island(body_fractions, labels), 1.0)
 
         needed = any_world((point_fractions < 1).any() | (body_limit < 1).any())

@@ -17,16 +17,18 @@ from diffphys.backend.operations import spread_to
 from diffphys.collision.broad_phase import CollisionFilter
 from diffphys.collision.closest_point import nearest_on_segment
 from diffphys.collision.colliders import Colliders, Poses
-from diffphys.collision.manifold import FAR, Contact
+from diffphys.collision.manifold import Contact
 from diffphys.collision.narrow_phase import ROUTINES, Routine, RoutineGroup, collide
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather, look_up
-from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, lever_arm
+from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, lever_arm, with_world
 from diffphys.systems.contact.contact_cache import ContactSlots, ContactWarmStart
 from diffphys.systems.contact.materials import MaterialTable
 from diffphys.systems.contact.static_pairs import PairLayout, PairSide
 
 MIN_SLOTS = 8
+RESOLUTION = 1e-5
+"""Pairs are ranked by their gaps in steps of this many metres, and then by their numbers."""
 ROUND = {"sphere", "capsule"}
 
 
@@ -68,14 +70,24 @@ class NearPairs:
         return self.chosen
 
     def for_step(self, motion: Motion) -> Self:
-        gaps, numbers = self._least_gaps(motion), np.arange(len(self.layout.pairs))[:, None]
+        count, largest = len(self.layout.pairs), np.iinfo(np.int32).max
+        bound = largest // count // 2
+        steps = jnp.floor(self._least_gaps(motion) * (1 / RESOLUTION))
+        ranks = safe_math.clamp(steps, -bound, bound).astype(np.int32) * count
+        keys = ranks + np.arange(count, dtype=np.int32)[:, None]
 
-        def take_nearest(gaps: Array, _: None) -> tuple[Array, Array]:
-            nearest = jnp.where(gaps <= gaps.min(0), numbers, 0).max(0)
-            return jnp.where(numbers == nearest, FAR, gaps), nearest
+        def next_nearest(last: Array, _: None) -> tuple[Array, Array]:
+            return jnp.where(keys > last, keys, largest).min(0), last
 
-        rest, chosen = jax.lax.scan(take_nearest, gaps, length=slot_count(self.layout.pairs))
-        return replace(self, chosen=Choice(chosen[:, None], rest.min(0) < 0))
+        first, slots = keys.min(0), slot_count(self.layout.pairs)
+        rest, chosen = jax.lax.scan(next_nearest, first, length=slots)
+        return replace(self, chosen=Choice((chosen % count).astype(int)[:, None], rest < 0))
+
+    def reordered(self, memory: ContactWarmStart, before: Array) -> ContactWarmStart:
+        """Move the warm start from the slots of the pairs `before` to those that they have now."""
+        same = self.choice.pairs == before
+        source = jnp.where(same, np.arange(len(before))[:, None], len(before)).min(1)
+        return gather(with_world(memory), source[:, None])
 
     def slots(
         self, motion: Motion, memory: ContactWarmStart

@@ -7,21 +7,35 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.math.indexing import concatenate, gather, into_lanes, out_of_lanes, padded
+from diffphys.math.indexing import (
+    concatenate,
+    gather,
+    into_lanes,
+    look_up,
+    out_of_lanes,
+    padded,
+    scatter_add,
+)
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.clusters import IMPACTS
 from diffphys.scene.fields import OVERFLOW
 from diffphys.scene.named_pytree import NamedPytree, Table
+from diffphys.scene.state import State
 from diffphys.systems.contact.broad_phase_pairs import COLOURS
 from diffphys.systems.contact.contact_cache import ContactRows, ContactWarmStart, PairList
 from diffphys.systems.contact.structure import ContactStructure
 
 EARLY, TOTAL, ARM, ITEMS = "contact_early", "contact_total", "contact_arm", "contact_items"
+NEAR = "contact_near"
+"""The pair that each slot for near pairs had in the last step."""
 
 
 def contact_tables(structure: ContactStructure) -> Iterator[Table]:
     if not (slots := structure.slots):
         return
+    if near := structure.near_group:
+        slots = sum(group.slots for group in structure.groups), slots[1]
+        yield Table(NEAR, (near.slots,), cleared=True)
     impulse = (*slots, 6 if structure.angular_friction else 3)
     for key, shape in ((EARLY, impulse), (TOTAL, impulse), (ARM, (*slots, 3))):
         yield Table(key, shape, cleared=True)
@@ -55,6 +69,17 @@ def pack_contact(state: NamedPytree, memory: ContactWarmStart) -> dict[str, Arra
         TOTAL: memory.total_impulse.array,
         ARM: memory.arm.array,
     }
+
+
+def with_all_pairs(structure: ContactStructure, state: State) -> State:
+    """The state with a row of the warm start for every static pair, as the readouts need it."""
+    if not (structure.slots and (near := structure.near_group)):
+        return state
+    pairs = state._tables[NEAR].astype(int)[:, None]
+    fixed = [jnp.asarray(group.rows)[:, None, None] for group in structure.groups[:-1]]
+    rows = concatenate([*fixed, look_up(near.rows, pairs)])
+    stored = {key: state._tables[key] for key in (EARLY, TOTAL, ARM)}
+    return state._with(scatter_add(stored, rows, structure.slots[0]))
 
 
 def with_slots(

@@ -53,6 +53,11 @@ class ContactStructure:
         return split_pairs(self.static_pairs, len(self.shapes.pieces), self.jointed)
 
     @property
+    def near_group(self) -> PairGroup | None:
+        """The group of which only the nearest pairs are solved. It is the last."""
+        return next((group for group in self.groups if group.only_near), None)
+
+    @property
     def slots(self) -> tuple[int, int] | None:
         """The number of slots, and of points in each. None if nothing can touch."""
         if self.static_pairs:

@@ -26,7 +26,7 @@ from diffphys.systems.contact.derive import derive_contact, group_stages, with_c
 from diffphys.systems.contact.drawing import ContactVisual
 from diffphys.systems.contact.model import ContactModel
 from diffphys.systems.contact.observables import ContactPoints, contact_points, part_loads
-from diffphys.systems.contact.state import contact_tables
+from diffphys.systems.contact.state import contact_tables, with_all_pairs
 from diffphys.systems.contact.stiffness import check_penalty, contact_defaults
 from diffphys.systems.contact.structure import ANGULAR_FRICTIONS, ContactStructure
 
@@ -109,7 +109,7 @@ class ContactSystem(System[ContactModel | None]):
         )
 
     def overflow_warning(self) -> str | None:
-        if any(group.only_near for group in self.structure.groups):
+        if self.structure.near_group:
             return (
                 "More pairs of jointed bodies came close than there is room for, so some contacts "
                 f"were dropped. Set contact_budget, to {len(self.structure.shapes.pairs)} at most."
@@ -122,15 +122,16 @@ class ContactSystem(System[ContactModel | None]):
         )
 
     def visual(self, params: Params) -> Visual | None:
-        return ContactVisual(self) if self.structure.slots else None
+        return ContactVisual(self, self.structure) if self.structure.slots else None
 
     def _load_readout(self, half: str, model: Model, motion: Motion, state: State) -> Array:
+        state = with_all_pairs(self.structure, state)
         return getattr(part_loads(model.arrays(self), model, motion, state), half).array
 
     def _point_readout(self, field: str, model: Model, motion: Motion, state: State) -> Array:
         contact = model.arrays(self)
         assert contact
-        points = contact_points(contact, model, motion, state)
+        points = contact_points(contact, model, motion, with_all_pairs(self.structure, state))
         return jax.tree.leaves(getattr(points, field))[0][None]
 
 

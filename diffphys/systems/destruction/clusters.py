@@ -31,10 +31,9 @@ def find_clusters(entries: DestructibleEntries, topology: Topology, state: State
     ]
     ties = np.array([(entry.body, entry.rows[entry.frame_chunk]) for entry in entries]).T
     worlds = state._tables["time"].shape[-1]
-    islands = Islands(np.ones(count, bool), ties)
-    labels = islands.labels(links, worlds)
-    leader = islands.groups[:, None, None] if labels is None else labels
-    leader = jnp.broadcast_to(leader, (count, 1, worlds))
+    labels = Islands(np.ones(count, bool), ties).labels(links, worlds)
+    assert labels is not None
+    leader = jnp.broadcast_to(labels.reshape(count, 1, -1), (count, 1, worlds))
     positions, clearance = np.zeros((count, 3, 1)), np.zeros(count)
     for entry in entries:
         positions[entry.rows, :, 0], clearance[entry.rows] = entry.origins.array, entry.clearance
