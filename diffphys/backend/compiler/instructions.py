@@ -133,7 +133,7 @@ class Code:
             name = f"llvm.masked.gather.{self._suffix(stored)}.v{self.width}p0"
             value = self.call(kind, name, *self._pointer_vector(places), (kind, value))
         else:
-            for lane, pointer in enumerate(self._lane_pointers(places)):
+            for lane, pointer in enumerate(self.lane_pointers(places)):
                 number = self.emit(f"load {TYPES[stored]}, ptr {pointer}, align 1")
                 value = self.insert(stored, value, number, lane)
         return self.from_memory(dtype, value)
@@ -145,7 +145,7 @@ class Code:
             typed = type_of(stored, self.width), value
             self.call("void", name, typed, *self._pointer_vector(places))
         else:
-            for lane, pointer in enumerate(self._lane_pointers(places)):
+            for lane, pointer in enumerate(self.lane_pointers(places)):
                 number = self.lane(stored, value, lane)
                 self.lines.append(f"store {TYPES[stored]} {number}, ptr {pointer}, align 1")
 
@@ -231,7 +231,7 @@ class Code:
             return result
         return self.intrinsic(op, dtype, *args)
 
-    def _lane_pointers(self, places: Places) -> list[str]:
+    def lane_pointers(self, places: Places) -> list[str]:
         key = base, offsets = places[:2]
         if key not in self._lanes:
             each = (self.lane(INDEX, offsets, lane) for lane in range(self.width))
