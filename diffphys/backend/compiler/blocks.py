@@ -161,8 +161,9 @@ class BlockCode(Code):
             return self.load(dtype, self._at(addresses[:, 0]), self.lanes.worlds)
         if np.array_equal(apart, self._by_turn(np.indices(self.extent)[1] % self.across * size)):
             return self.load(dtype, self._at(addresses[:, 0]), self.width)
-        if (apart == apart[0]).all():
-            return self._shuffled(dtype, self._at(addresses[:, 0]), apart[0])
+        windows = self._windows(addresses, size)
+        if len(windows) <= self.width // 2 or (apart == apart[0]).all():
+            return self._shuffled(dtype, addresses, windows)
         lowest = int(addresses.min())
         table = self._from_table((addresses - lowest).astype(INDEX))
         return self.gather(dtype, Places("%m", self.load(INDEX, table, self.width), lowest))
@@ -178,19 +179,33 @@ class BlockCode(Code):
             self._pointers[key] = self._indexed("%m", offset, 1)
         return self.moved(self._pointers[key], first)
 
-    def _shuffled(self, dtype: str, base: str, offsets: np.ndarray) -> str:
-        """The items at fixed offsets, from as few loads as cover them."""
-        stored, size, result = in_memory(dtype), stored_bytes(dtype), "poison"
-        lanes, missing = np.arange(self.width), np.ones(self.width, bool)
+    def _windows(self, addresses: np.ndarray, size: int) -> list[tuple[int, np.ndarray]]:
+        """Loads of one register that cover the items in every turn.
+
+        Each is the lane at whose item it starts, and each lane's place in it, or -1 for none.
+        """
+        is_padding = np.arange(self.turns * self.across) % (self.extent[1] + self.padding)
+        is_padding = is_padding.reshape(addresses.shape) >= self.extent[1]
+        windows, missing = [], np.ones(self.width, bool)
         while missing.any():
-            start = int(offsets[missing].min())
-            places, rest = np.divmod(offsets - start, size)
-            covered = missing & (places < self.width) & (rest == 0)
-            alone = not places[covered].any()
-            loaded = self.load(stored, self.moved(base, start), 1 if alone else self.width)
-            chosen = np.where(covered, self.width + (lanes if alone else places), lanes)
-            result = self.shuffle(stored, result, loaded, chosen.tolist())
+            first = int(np.flatnonzero(missing)[addresses[0, missing].argmin()])
+            apart = addresses - addresses[:, first, None]
+            places, rest = np.divmod(apart[0], size)
+            steady = ((apart == apart[0]) | is_padding).all(0)
+            covered = missing & steady & (places < self.width) & (rest == 0)
+            windows.append((first, np.where(covered, places, -1)))
             missing &= ~covered
+        return windows
+
+    def _shuffled(
+        self, dtype: str, addresses: np.ndarray, windows: list[tuple[int, np.ndarray]]
+    ) -> str:
+        stored, lanes, result = in_memory(dtype), np.arange(self.width), "poison"
+        for first, places in windows:
+            alone = places.max() == 0
+            loaded = self.load(stored, self._at(addresses[:, first]), 1 if alone else self.width)
+            chosen = np.where(places >= 0, self.width + (lanes if alone else places), lanes)
+            result = self.shuffle(stored, result, loaded, chosen.tolist())
         return self.from_memory(dtype, result)
 
     def _place(self, table: Node, index: Node) -> str | Places:

@@ -20,7 +20,7 @@ from diffphys.backend.compiler.arrays import (
     terms_of,
     unstack,
 )
-from diffphys.backend.compiler.graph import BOOL, INDEX, Node, Refs
+from diffphys.backend.compiler.graph import BOOL, INDEX, SCALAR, Node, Refs
 
 Rule = Callable[..., Any]
 """It also gets `result`, the type code of its first result."""
@@ -110,7 +110,10 @@ def _sum_of_products(graph: Algebra, a: Refs, b: Refs, axes: Sequence[int], resu
         return _reduce("add", graph, elementwise(graph, graph.mul, a, b), axes=axes, result=result)
 
     def dot(*factors: Node) -> Node:
-        return reduce(graph.add, map(graph.mul, factors[: len(left)], factors[len(left) :]))
+        terms = list(map(graph.mul, factors[: len(left)], factors[len(left) :]))
+        if len(terms) == 6 and terms[0].extent == SCALAR:  # two chains have half the latency
+            terms = [reduce(graph.add, terms[:3]), reduce(graph.add, terms[3:])]
+        return reduce(graph.add, terms)
 
     return elementwise(graph, dot, *unstack(left), *unstack(right))
 
