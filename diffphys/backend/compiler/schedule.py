@@ -162,11 +162,26 @@ class _Scheduler:
 def _pieces(step: Step) -> list[Step]:
     if isinstance(step, Control):
         return [step]
-    nodes = _depth_first(step.nodes)
+    nodes = _with_early_updates(_depth_first(step.nodes))
     is_short_loop = 1 < math.prod(step.extent) <= FEW_ITEMS
     count = -(-len(nodes) // (LONGEST_BODY if is_short_loop else LONGEST_BLOCK))
     cuts = [len(nodes) * piece // count for piece in range(1, count + 1)]
     return [step._replace(nodes=nodes[a:b]) for a, b in zip([0, *cuts], cuts, strict=False)]
+
+
+def _with_early_updates(nodes: list[Node]) -> list[Node]:
+    """Update each carried variable as soon as its old value is read, which frees a register."""
+    places: dict[Node, float] = {}
+    last_read: dict[Node, int] = {}
+    for place, node in enumerate(nodes):
+        places[node] = place
+        for arg in node.args:
+            for source in (arg, *arg.args) if arg.op in LOADS else ():
+                last_read[source] = place
+    for node in nodes:
+        if node.op == "update" and node.args[0] in places:
+            places[node] = max(places[node.args[0]], last_read.get(node.attribute, 0)) + 0.5
+    return sorted(nodes, key=places.__getitem__)
 
 
 def _depth_first(nodes: list[Node]) -> list[Node]:
