@@ -184,8 +184,8 @@ class BlockCode(Code):
 
         Each is the lane at whose item it starts, and each lane's place in it, or -1 for none.
         """
-        is_padding = np.arange(self.turns * self.across) % (self.extent[1] + self.padding)
-        is_padding = is_padding.reshape(addresses.shape) >= self.extent[1]
+        numbers = np.arange(addresses.size).reshape(addresses.shape)
+        is_padding = numbers % (self.extent[1] + self.padding) >= self.extent[1]
         windows, missing = [], np.ones(self.width, bool)
         while missing.any():
             first = int(np.flatnonzero(missing)[addresses[0, missing].argmin()])
