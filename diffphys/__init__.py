@@ -9,7 +9,7 @@ from diffphys.fitting.result import FitResult
 from diffphys.fitting.sensors import Marker
 from diffphys.geometry.compound import Compound
 from diffphys.geometry.meshes import ConvexHull, Heightfield, Mesh
-from diffphys.geometry.primitives import Box, Capsule, Cylinder, Sphere
+from diffphys.geometry.primitives import Box, Capsule, Cylinder, Ellipsoid, Sphere
 from diffphys.io.bvh import read_bvh
 from diffphys.io.recording import read_trajectory
 from diffphys.io.robots.robot import Robot
@@ -22,8 +22,11 @@ from diffphys.presets.ragdoll.ragdoll import Ragdoll
 from diffphys.presets.ragdoll.skeleton import Animation, Pose, Skeleton
 from diffphys.rigid.parts import Body, Force, Pair, Plane
 from diffphys.rigid.reset import reset
+from diffphys.rigid.sites import Site
 from diffphys.rigid.tangent import difference, perturb
+from diffphys.robotics.joint_space import JointSpace
 from diffphys.scene.errors import DiffphysError, DiffphysWarning
+from diffphys.scene.keyframe import Keyframe
 from diffphys.scene.state import Params, State
 from diffphys.scene.trajectory import Trajectory
 from diffphys.simulation.batch import batch
@@ -35,14 +38,14 @@ from diffphys.simulation.query_runner import Hit
 from diffphys.simulation.rollout import rollout, rollout_batch
 from diffphys.simulation.sharding import use_all_cores
 from diffphys.simulation.step import step
+from diffphys.systems.appearance.system import Appearance
 from diffphys.systems.character.parts import Character
 from diffphys.systems.cloth.parts import Cloth, SoftBody
 from diffphys.systems.destruction.events import break_events
 from diffphys.systems.destruction.gltf import write_chunks
 from diffphys.systems.destruction.parts import Destructible
-from diffphys.systems.joints.joint_space import JointSpace
+from diffphys.systems.joints.actuators import Actuator
 from diffphys.systems.joints.parts import (
-    Actuator,
     ConeTwist,
     Constraint,
     DistanceJoint,
@@ -52,7 +55,9 @@ from diffphys.systems.joints.parts import (
     PointJoint,
     SixDof,
     Slider,
+    Tendon,
 )
+from diffphys.systems.medium.system import Medium
 from diffphys.systems.springs.parts import Spring
 from diffphys.systems.vehicle.parts import Vehicle
 
@@ -61,6 +66,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Actuator",
     "Animation",
+    "Appearance",
     "Body",
     "Box",
     "Capsule",
@@ -75,6 +81,7 @@ __all__ = [
     "DiffphysError",
     "DiffphysWarning",
     "DistanceJoint",
+    "Ellipsoid",
     "Fallback",
     "FitResult",
     "FixedJoint",
@@ -85,8 +92,10 @@ __all__ = [
     "Hinge",
     "Hit",
     "JointSpace",
+    "Keyframe",
     "Limb",
     "Marker",
+    "Medium",
     "Mesh",
     "Pair",
     "Params",
@@ -95,6 +104,7 @@ __all__ = [
     "Pose",
     "Ragdoll",
     "Robot",
+    "Site",
     "SixDof",
     "Skeleton",
     "Slider",
@@ -102,6 +112,7 @@ __all__ = [
     "Sphere",
     "Spring",
     "State",
+    "Tendon",
     "Trajectory",
     "Vehicle",
     "batch",

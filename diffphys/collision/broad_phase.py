@@ -36,7 +36,9 @@ class CollisionFilter:
     groups: np.ndarray
     masks: np.ndarray
     excluded: np.ndarray
-    """The sorted keys of pairs of parts that never touch."""
+    """The sorted keys of pairs of parts or pieces that never touch."""
+    pieces: int = 0
+    """The number of items that are convex pieces, if any `Pair` names single ones."""
 
     def owners(self, bodies: int) -> np.ndarray:
         """The body of each item, or -1 for a plane."""
@@ -46,13 +48,31 @@ class CollisionFilter:
         """One integer that identifies two parts, whichever comes first."""
         return ((a + b - abs(a - b)) * len(self.groups) + a + b + abs(a - b)) // 2
 
+    def piece_key(self, item_a: Any, item_b: Any) -> Index:
+        """One integer for two pieces, above every `key`. A plane or a terrain is one piece."""
+        each = ((item, item >= self.pieces) for item in (item_a, item_b))
+        a, b = (
+            item * ~whole + (self.pieces + look_up(self.parts, item)) * whole
+            for item, whole in each
+        )
+        count = self.pieces + len(self.groups)
+        return len(self.groups) ** 2 + ((a + b - abs(a - b)) * count + a + b + abs(a - b)) // 2
+
+    def find(self, keys: np.ndarray, item_a: Index, item_b: Index) -> Index:
+        """The index in sorted `keys` of two items' pieces, or else of their parts, or else -1."""
+        row = find_sorted(keys, self.key(look_up(self.parts, item_a), look_up(self.parts, item_b)))
+        if not self.pieces:
+            return row
+        own = find_sorted(keys, self.piece_key(item_a, item_b))
+        return own + (own < 0) * (row + 1)
+
     def allows(self, item_a: Index, item_b: Index) -> Index:
         """Whether a dynamic piece may touch an item. Two dynamic pieces pass in one order only."""
         a, b = look_up(self.parts, item_a), look_up(self.parts, item_b)
         allowed = (a != b) & ((item_a < item_b) | ~look_up(self.dynamic, b))
         for one, other in ((a, b), (b, a)):
             allowed &= look_up(self.groups, one) & look_up(self.masks, other) != 0
-        return allowed & (find_sorted(self.excluded, self.key(a, b)) < 0)
+        return allowed & (self.find(self.excluded, item_a, item_b) < 0)
 
 
 def find_sorted(keys: Index, wanted: Index) -> Index:

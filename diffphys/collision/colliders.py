@@ -208,6 +208,6 @@ def _select_collider(chosen: Array, shape: Collider, other: Collider | None) -> 
     lists = select(
         chosen[:, None], *((c.vertices, c.normals, c.heights) for c in (shape.core, other.core))
     )
-    rest = select(chosen, *((c.disc, c.first_face) for c in (shape.core, other.core)))
+    rest = select(chosen, *((c.disc, c.radii, c.first_face) for c in (shape.core, other.core)))
     core = Core(*lists, *rest, shape.core.faces)
     return select(chosen, shape._replace(core=None), other._replace(core=None))._replace(core=core)

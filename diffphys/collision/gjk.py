@@ -67,8 +67,9 @@ def search(
     """
     a, b, guesses, clearance, size = jax.lax.stop_gradient((a, b, guesses, clearance, size))
     low = -(a.vertices[:, None].dot(-guesses).max(0) + b.vertices[:, None].dot(guesses).max(0))
-    for _, axis, disc in (a, b):
-        low -= 0.0 if disc is None else disc * guesses.cross(axis).length()
+    for own in (a, b):
+        low -= 0.0 if own.disc is None else own.disc * guesses.cross(own.axis).length()
+        low -= safe_math.sqrt(own.stretched(guesses).dot(guesses)) if own.semi_axes else 0.0
     first = pick_candidate(guesses, first_largest(jnp.where(guesses.dot(guesses) > 0.5, low, -FAR)))
 
     rounding = jnp.finfo(size.dtype).eps

@@ -20,7 +20,7 @@ FAR = 1e6
 class Core:
     """A convex shape without its rounding radius, in its own frame.
 
-    It is a polytope, swept by a disc around z if the shape is a cylinder.
+    It is a polytope, swept by a disc around z if the shape is a cylinder, or by an ellipsoid.
     """
 
     vertices: Vec3
@@ -31,6 +31,8 @@ class Core:
     """The distance of each face's plane from the centre, in m. It has no gradient."""
     disc: Array | None
     """The radius of the disc, in m, or None if no shape is a cylinder."""
+    radii: Vec3 | None
+    """The semi-axes of the ellipsoid, in m, or None if no shape is one."""
     first_face: Array
     """The row of `faces` at which each item's faces start."""
     faces: StaticArray = field(metadata={"static": True})

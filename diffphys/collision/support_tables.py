@@ -42,6 +42,7 @@ def core_table(given: Sequence[str | Polytope], half: Vec3 | None, corners: Vec3
 
     lists = [k.faces if isinstance(k, CoreTemplate) else k.faces.array for k in kinds]
     discs = np.array([[isinstance(kind, CoreTemplate) and kind.disc] for kind in kinds])
+    ellipsoids = np.array([[isinstance(kind, CoreTemplate) and kind.ellipsoid] for kind in kinds])
     sides = MAX_SIDES if discs.any() else max(len(own[0]) for own in lists)
     faces = np.array(
         [_pad(_pad(np.transpose(own), sides).T, max(map(len, lists))) for own in lists]
@@ -52,6 +53,7 @@ def core_table(given: Sequence[str | Polytope], half: Vec3 | None, corners: Vec3
         normals,
         jax.lax.stop_gradient(normals.dot(vertices[np.arange(len(faces))[:, None], faces[..., 0]])),
         half.x * discs if discs.any() else None,
+        half * ellipsoids if ellipsoids.any() else None,
         jnp.arange(len(kinds))[:, None] * faces.shape[1],
         StaticArray(faces.reshape(-1, sides)),
     )

@@ -51,12 +51,21 @@ class ClosestFeature(NamedTuple):
         return alone if self.on_cap is None else alone & ~self.on_cap
 
     def rim_displacement(self, normal: Vec3, across: Vec3) -> Vec3:
-        """How far the point moves along a cylinder's rim when the normal changes by `across`."""
+        """How far the point moves on a rim or an ellipsoid when the normal changes by `across`."""
+        moved = across * 0.0
+        if self.hull.semi_axes:
+            stretched = self.hull.stretched(normal)
+            scale = safe_math.inverse_sqrt(stretched.dot(normal))
+            moved = (
+                self.hull.stretched(across) - stretched * (stretched.dot(across) * scale**2)
+            ) * scale
         if self.hull.disc is None:
-            return across * 0.0
+            return moved
         tangent = self.hull.axis.cross(normal)
         square = safe_math.at_least(tangent.dot(tangent), ALIGNED**2)
-        return tangent * (self.hull.disc * tangent.dot(across) / (square * jnp.sqrt(square)))
+        return moved + tangent * (
+            self.hull.disc * tangent.dot(across) / (square * jnp.sqrt(square))
+        )
 
 
 class WitnessPoints(NamedTuple):

@@ -40,13 +40,17 @@ class Hull(NamedTuple):
 
 
 def hull_of(points: np.ndarray, name: str) -> Hull:
+    _check_volume(points, name)
+    return _hull(StaticArray(points, float))
+
+
+def _check_volume(points: np.ndarray, name: str) -> None:
     spread = np.linalg.svd(points - points.mean(0), compute_uv=False) if len(points) > 3 else None
     if spread is None or spread[2] <= FLAT * spread[0]:
         raise DiffphysError(
             f"its {len(points)} {name} lie in one plane, and so enclose no volume. Give it some "
             'thickness, or use a Mesh on a body with motion="static".'
         )
-    return _hull(StaticArray(points, float))
 
 
 @lru_cache(maxsize=256)
@@ -76,6 +80,12 @@ def convex_decomposition(vertices: StaticArray, triangles: StaticArray) -> list[
     mesh = coacd.Mesh(vertices.array.copy(), triangles.array.copy())
     pieces = coacd.run_coacd(mesh, max_convex_hull=MAX_PIECES, mcts_iterations=60, seed=0)
     return [points for points, _ in pieces]
+
+
+def hull_corners(points: np.ndarray) -> np.ndarray:
+    """The indices of the points that are on their hull, in order."""
+    _check_volume(points, "points")
+    return np.sort(_qhull(points).vertices)
 
 
 def sharp_corners(points: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Reading the triangles of OBJ, STL and glTF files."""
+"""Reading the triangles of OBJ, STL, glTF and COLLADA files."""
 
 import io
 import os
@@ -9,13 +9,16 @@ import numpy as np
 
 from diffphys.scene.errors import DiffphysError, located, quoted
 
-SUFFIXES = (".obj", ".stl", ".gltf", ".glb")
+SUFFIXES = (".obj", ".stl", ".gltf", ".glb", ".dae")
 LARGEST_FILE = 64 * 2**20
 MeshData = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
 
 def read_mesh(file: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The vertices and triangles of all that a file holds, in its own axes and units."""
+    """The vertices and triangles of all that a file holds, in its own axes and units.
+
+    A COLLADA file names its unit, and so is converted to m.
+    """
     return _read(file)[:2]
 
 
@@ -52,13 +55,16 @@ def _parse(content: bytes, path: Path, kind: str) -> MeshData:
     if kind == "obj" or _is_text_stl(content, kind):
         content = _plain_text(content)
     try:
-        mesh = trimesh.load_mesh(
+        scene = trimesh.load_scene(
             io.BytesIO(content),
             file_type=kind,
             resolver=trimesh.resolvers.FilePathResolver(str(path)),
             skip_materials=True,
             process=False,
         )
+        mesh = scene.to_mesh()
+        if kind == "dae" and (units := next((own.units for own in scene.geometry.values()), None)):
+            mesh.apply_scale(trimesh.units.unit_conversion(units, "meters"))
     except Exception as error:  # the parsers raise all kinds
         raise DiffphysError(f"is not a valid {kind} file ({error!r}). Export it again.") from None
     vertices, faces = np.array(mesh.vertices, float), np.array(mesh.faces, int)

@@ -1,6 +1,7 @@
 """Triangle meshes for drawing, and helpers that build them for shapes."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -48,3 +49,16 @@ def revolved_mesh(profile: np.ndarray) -> RenderMesh:
 def _grid_mesh(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The vertices and triangles of a grid of points `(rows, columns, 3)`."""
     return grid.reshape(-1, 3), grid_triangles(*grid.shape[:2])[:, ::-1]
+
+
+@lru_cache(maxsize=1024)
+def merge_meshes(*meshes: RenderMesh) -> RenderMesh:
+    if len(meshes) == 1:
+        return meshes[0]
+    firsts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes)])
+    return RenderMesh(
+        np.vstack([mesh.vertices for mesh in meshes]),
+        np.vstack([mesh.faces + first for mesh, first in zip(meshes, firsts, strict=False)]),
+        np.concatenate([mesh.marked for mesh in meshes]),
+        smooth=all(mesh.smooth for mesh in meshes),
+    )

@@ -76,6 +76,8 @@ class CoreTemplate(NamedTuple):
     """Vertex indices, anticlockwise from outside. Pad shorter faces by repeating the last."""
     disc: bool = False
     """Whether it is swept by a disc around z, whose radius is the x of `Solid.half`."""
+    ellipsoid: bool = False
+    """Whether it is swept by the ellipsoid whose semi-axes are `Solid.half`."""
 
 
 SEGMENT = CoreTemplate([(0, 0, -1), (0, 0, 1)], [(0, 1)])

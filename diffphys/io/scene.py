@@ -8,22 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
 from diffphys.geometry.compound import Piece, shape_types
 from diffphys.geometry.shape import Shape
 from diffphys.io.robots.robot import SUFFIXES, Robot
 from diffphys.presets.ragdoll.ragdoll import Ragdoll
-from diffphys.rigid.parts import Body, Law
-from diffphys.rigid.reset import reset
+from diffphys.rigid.parts import Law
 from diffphys.scene.atomic_io import PathLike, check_format, read_text
 from diffphys.scene.errors import DiffphysError, located, suggestion
-from diffphys.scene.named_pytree import split_name
-from diffphys.scene.schema import Choice, Numbers, Record
+from diffphys.scene.keyframe import Keyframe
+from diffphys.scene.schema import Choice, Instance, Record
 from diffphys.scene.settings import Settings
 from diffphys.scene.state import Params, State
 from diffphys.scene.system import SYSTEMS
-from diffphys.simulation.build import build
+from diffphys.simulation.build import build, with_values
 
 FORMAT = 1
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
@@ -38,7 +35,7 @@ def part_types() -> dict[str, type[Record]]:
     Parts that hold a user's function cannot be stored, and are left out.
     """
     parts = [part for system in SYSTEMS.values() for part in system.parts]
-    kinds: list[type[Record]] = [*parts, Robot, Ragdoll]
+    kinds: list[type[Record]] = [*parts, Keyframe, Robot, Ragdoll]
     return {kind.kind: kind for kind in kinds if not issubclass(kind, Law)}
 
 
@@ -111,7 +108,7 @@ class SceneFile:
                     _make_absolute(table, key, Path(self.path))
                 for key in table["packages"] if isinstance(table.get("packages"), dict) else ():
                     _make_absolute(table["packages"], key, Path(self.path))
-                needs_shape = issubclass(part, Body) and (
+                needs_shape = "shape" in part.__dataclass_fields__ and (
                     "shape" in table or not _has_default(part, "shape")
                 )
                 with_shape = {"shape": self._shape_of(part, table)} if needs_shape else {}
@@ -131,17 +128,7 @@ def _has_default(kind: type[Record], field: str) -> bool:
 def _apply_values(state: State, params: Params, values: Any) -> tuple[State, Params]:
     """Set the parameters and state values that the [values] table names."""
     with located("[values]"):
-        if not isinstance(values, dict) or any(isinstance(v, dict) for v in values.values()):
-            raise DiffphysError('needs lines like "elbow.angle" = 0.5, with the name in quotes.')
-        state_values = {n: v for n, v in values.items() if n in state}
-        rules = dict(params._static.rules)
-        for name in (name for name in values if name not in state_values):
-            params = params.replace({name: values[name]})
-            base = split_name(name)[0]
-            rules[base].check(base, np.asarray(params[base]))
-        for name, value in state_values.items():
-            Numbers(shapes=None).check(name, value)
-        return reset(state, params, state_values) if state_values else state, params
+        return with_values(state, params, Instance(dict, "a table").check("it", values))
 
 
 def make_record(kind: type[RecordT], table: Mapping[str, Any]) -> RecordT:

@@ -40,6 +40,9 @@ def read_state(path: PathLike, params: Params) -> State:
     with located(path):
         groups, index = read_archive(path, "state", ("values", "memory"))
         values, memory = groups["values"], groups["memory"]
+        worlds = np.shape(values.get("time", 0.0))
+        added = [name for table in layout.tables if table.added for name in table.names]
+        values = dict.fromkeys(added, np.zeros(worlds)) | values
         for names, fault in (
             (layout.places.keys() - values.keys(), "lacks"),
             (values.keys() - layout.places.keys(), "also has"),
@@ -48,7 +51,6 @@ def read_state(path: PathLike, params: Params) -> State:
                 raise DiffphysError(
                     f"does not match the scene: it {fault} {quoted(sorted(names))}."
                 )
-        worlds = values["time"].shape
         tables = {table.key: np.zeros(worlds + table.shape) for table in layout.tables}
         for name, (table, row) in layout.places.items():
             entry = np.moveaxis(tables[table.key], len(worlds), 0)[row, ...]
@@ -56,7 +58,7 @@ def read_state(path: PathLike, params: Params) -> State:
                 raise DiffphysError(f'"{name}" must be finite, and of shape {entry.shape}.')
             entry[...] = values[name]
     state = State(layout, tables)
-    memory = {t.key: tables[t.key] for t in layout.tables if t.added} | memory
+    memory = {t.key: tables[t.key] for t in layout.tables if t.added and not t.names} | memory
     shapes = [
         {key: array.shape for key, array in each.items()}
         for each in (memory, _solver_memory(state))

@@ -11,6 +11,7 @@ from diffphys.geometry.compound import Piece
 from diffphys.geometry.mesh_files import read_mesh
 from diffphys.io.scene import FORMAT, SceneFile
 from diffphys.rigid.parts import Body
+from diffphys.scene.keyframe import Keyframe
 from diffphys.scene.parts import Part
 from diffphys.scene.schema import Record
 from diffphys.scene.settings import Settings
@@ -28,7 +29,11 @@ def update_scene_text(
     document: dict[str, Any] = {"format": FORMAT} | copy.deepcopy(file.document)
     parts = SceneFile(file.path, document).parts()
     tables: dict[str, tuple[Record, dict[str, Any]]] = {"": (Settings(), document)}
-    tables |= {vars(part)["name"]: (part, table) for part, table in parts if isinstance(part, Part)}
+    tables |= {
+        vars(part)["name"]: (part, table)
+        for part, table in parts
+        if isinstance(part, Part) and not isinstance(part, Keyframe)
+    }
     for name, value in values.items():
         owner, *pieces, field = name.split(".") if "." in name else ("", name)
         if owner in tables and _set_field(*tables[owner], pieces, field, value):

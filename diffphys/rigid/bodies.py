@@ -125,6 +125,15 @@ def sum_on_bodies(loads: SpatialVector, owners: Index, count: int) -> SpatialVec
     )
 
 
+def perturb_pose(bodies: Bodies, motion: Motion, displacement: SpatialVector) -> Motion:
+    """The pose after a small translation and rotation, correct to first order."""
+    offset = motion.offset(bodies)
+    rotation = Quat(jnp.ones_like(motion.orientation.w), displacement.angular * 0.5)
+    orientation = rotation * motion.orientation
+    position = motion.position + (displacement.at(-offset) if offset else displacement.linear)
+    return motion._replace(position=position, orientation=orientation, axes=orientation.matrix())
+
+
 def lever_arm(point: Vec3, offset: Vec3 | None) -> Vec3:
     """The lever arm from the centre of mass to `point`. Both arguments are from the origin."""
     return point - offset if offset else point

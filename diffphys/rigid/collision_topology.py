@@ -5,8 +5,8 @@ a triangle of a terrain, and items are numbered in that order.
 """
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from diffphys.collision.colliders import TerrainTopology
 from diffphys.geometry.shape import TERRAINS, ShapeSpec
 from diffphys.geometry.triangles import opposite_vertices
 from diffphys.rigid.parts import Body, Connection, Pair, Plane
+from diffphys.scene.errors import DiffphysError
 from diffphys.scene.parts import Parts, of_type
 
 MAX_STATIC_PAIRS = 300
@@ -51,6 +52,8 @@ class CollisionTopology:
     """The pairs of parts whose contact is turned off, by a joint or by a disabled `Pair`."""
     overrides: tuple[tuple[str, int, int], ...]
     """The name and the two parts of each `Pair` that is enabled."""
+    piece_pairs: tuple[tuple[str | None, int, int], ...]
+    """For each `Pair` that names pieces: its name, or None if it is disabled, and two items."""
     breakable: tuple[tuple[int, int | None], ...]
     """For each body that has fragments: their number, and any limit on how many may be loose."""
 
@@ -100,9 +103,25 @@ class CollisionTopology:
         parts = np.concatenate([self.owners, np.arange(self.bodies, len(self.parts)), *tiles])
         dynamic, groups, masks = np.array([part[1:4] for part in self.parts], int).reshape(-1, 3).T
         dynamic = dynamic > 0
-        rules = CollisionFilter(parts, dynamic, groups, masks, np.zeros(0, int))
+        pieces = len(self.pieces) * bool(self.piece_pairs)
+        rules = CollisionFilter(parts, dynamic, groups, masks, np.zeros(0, int), pieces)
         keys = rules.key(*np.array(self.excluded, int).reshape(-1, 2).T)
-        return CollisionFilter(parts, dynamic, groups, masks, np.unique(keys))
+        items = np.array([own for name, *own in self.piece_pairs if name is None], int)
+        keys = np.r_[keys, rules.piece_key(*items.reshape(-1, 2).T)]
+        return replace(rules, excluded=np.unique(keys))
+
+    @cached_property
+    def override_keys(self) -> list[tuple[int, str]]:
+        """The sorted keys of the parts and the pieces that enabled pairs name, with those names."""
+        rules = self.collision_filter
+        keys = [(rules.key(*np.array(ends)), name) for name, *ends in self.overrides]
+        keys += [(rules.piece_key(*np.array(e)), name) for name, *e in self.piece_pairs if name]
+        return sorted((int(key), name) for key, name in keys)
+
+    @property
+    def material_sources(self) -> list[str]:
+        """The parts and the pairs whose parameters can be those of a contact."""
+        return [*self.materials, *(name for _, name in self.override_keys)]
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -159,10 +178,11 @@ def collision_topology(parts: Parts) -> CollisionTopology:
         pairs = itertools.product(rows.get(part.a, ()), rows.get(part.b, ()))
         return [(min(both), max(both)) for both in pairs]
 
-    pairs = {key: pair for pair in of_type(parts, Pair).values() for key in ends(pair)}
+    whole = (pair for pair in of_type(parts, Pair).values() if not pair._is_partial)
+    pairs = {key: pair for pair in whole for key in ends(pair)}
     joined = (part for part in of_type(parts, Connection).values() if part._disables_contact)
     apart = {key for part in joined for key in ends(part)} - pairs.keys()
-    return CollisionTopology(
+    shapes = CollisionTopology(
         parts=tuple(groups),
         bodies=len(bodies),
         specs=tuple(
@@ -172,7 +192,34 @@ def collision_topology(parts: Parts) -> CollisionTopology:
         ),
         excluded=tuple(sorted(apart | {key for key, pair in pairs.items() if not pair.enabled})),
         overrides=tuple((str(pair.name), *key) for key, pair in pairs.items() if pair.enabled),
+        piece_pairs=(),
         breakable=tuple(
             (len(rows[b.name]) - 1, b._max_loose_fragments) for b in bodies if rows[b.name][1:]
         ),
     )
+    partial = [pair for pair in of_type(parts, Pair).values() if pair._is_partial]
+    return replace(shapes, piece_pairs=tuple(_piece_pairs(shapes, partial))) if partial else shapes
+
+
+def _piece_pairs(
+    shapes: CollisionTopology, pairs: list[Pair]
+) -> Iterator[tuple[str | None, int, int]]:
+    owners, seen = shapes.collision_filter.parts, dict[tuple[int, int], Pair]()
+    rows = {part.name: row for row, part in enumerate(shapes.parts)}
+    prefixes = [spec.prefix for _, spec in shapes.pieces]
+
+    def items(pair: Pair, part: str, numbers: tuple[int, ...] | None) -> list[int]:
+        if numbers is None and part in rows:
+            own = np.flatnonzero(owners == rows[part]).tolist()
+            return [item for item in own if item < len(prefixes) or item == own[0]]
+        wanted = {f"{part}.{number}" for number in numbers or [0]}
+        if missing := wanted - set(prefixes):
+            raise DiffphysError(f'{pair.label}: there is no convex piece "{min(missing)}".')
+        return [item for item, prefix in enumerate(prefixes) if prefix in wanted]
+
+    for pair in pairs:
+        sides = items(pair, pair.a, pair.pieces_a), items(pair, pair.b, pair.pieces_b)
+        for a, b in map(sorted, itertools.product(*sides)):
+            if seen.setdefault((a, b), pair) is not pair:
+                raise DiffphysError(f"{pair.label}: {seen[a, b].label} has the same two pieces.")
+            yield str(pair.name) if pair.enabled else None, a, b

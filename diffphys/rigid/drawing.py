@@ -8,7 +8,7 @@ import numpy as np
 
 from diffphys.backend.static_array import StaticArray
 from diffphys.geometry.meshes import unit_grid
-from diffphys.geometry.render_mesh import RenderMesh
+from diffphys.geometry.render_mesh import RenderMesh, merge_meshes
 from diffphys.geometry.shape import ShapeSpec, primitive, shape_mesh
 from diffphys.math.scipy_rotation import as_rotation
 from diffphys.rigid.visual import Visual
@@ -29,7 +29,7 @@ class BodyVisual(Visual):
             )
             if unbreakable and (spec.triangles or not spec.points):
                 pieces.setdefault(body, []).append(_mesh_in_body_frame(self.params, spec))
-        return {body: _merge_meshes(*own) for body, own in pieces.items()}
+        return {body: merge_meshes(*own) for body, own in pieces.items()}
 
 
 def _mesh_in_body_frame(params: Params, spec: ShapeSpec) -> RenderMesh:
@@ -63,16 +63,3 @@ def _transform_mesh(
 ) -> RenderMesh:
     rotated = as_rotation(orientation.array).apply(np.array(mesh.vertices))
     return dataclasses.replace(mesh, vertices=rotated + position.array)
-
-
-@lru_cache(maxsize=1024)
-def _merge_meshes(*meshes: RenderMesh) -> RenderMesh:
-    if len(meshes) == 1:
-        return meshes[0]
-    firsts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes)])
-    return RenderMesh(
-        np.vstack([mesh.vertices for mesh in meshes]),
-        np.vstack([mesh.faces + first for mesh, first in zip(meshes, firsts, strict=False)]),
-        np.concatenate([mesh.marked for mesh in meshes]),
-        smooth=all(mesh.smooth for mesh in meshes),
-    )

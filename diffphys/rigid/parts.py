@@ -98,6 +98,7 @@ class Body(Collidable):
     of mass, in the body's axes, and is that of the uniform shape if left out. `drag` is the c of a
     force -c |v| v. A kinematic body keeps its velocity whatever hits it, and a static one never
     moves. A `massless` body only connects one joint to the next, as in a universal joint.
+    `gravity_compensation` is the fraction of its weight that an outside force carries.
     """
 
     kind = "body"
@@ -119,6 +120,7 @@ class Body(Collidable):
     drag: float | None = ruled(Numbers("kg/m", low=0), None)
     motion: str = ruled(Choice(("dynamic", "kinematic", "static")), "dynamic")
     massless: bool = ruled(FLAG, False)
+    gravity_compensation: float | None = ruled(Numbers(), None)
 
     @property
     def _collides(self) -> bool:
@@ -224,12 +226,23 @@ class Force(Law):
     kind = "force"
 
 
+class PieceNumbers:
+    """The rule for some pieces of a compound, which are numbered from 0."""
+
+    def check(self, name: str, value: Any) -> tuple[int, ...]:
+        if not isinstance(value, list | tuple | range) or not value:
+            raise DiffphysError(f"{name} is {value!r}, but must be a list such as [0, 2].")
+        return tuple(Count(low=0).check(name, number) for number in value)
+
+
 @dataclass(frozen=True)
 class Pair(ContactMaterial):
     """Overrides, or turns off, the contact of two bodies or of a body and a plane.
 
     Its values are `params["name.friction"]` and so on, where `name` is "a_b" if left out.
-    `stiffness` and `damping` are those of each point of penalty or barrier contact.
+    `stiffness` and `damping` are those of each point of penalty or barrier contact. With
+    `pieces_a` or `pieces_b`, it holds only for those pieces of a `Compound`, and takes precedence
+    over a pair of the whole bodies.
     """
 
     kind = "pair"
@@ -240,6 +253,12 @@ class Pair(ContactMaterial):
     enabled: bool = ruled(FLAG, True)
     stiffness: float | None = ruled(STIFFNESS, None)
     damping: float | None = ruled(DAMPING, None)
+    pieces_a: Any = ruled(PieceNumbers(), None)
+    pieces_b: Any = ruled(PieceNumbers(), None)
+
+    @property
+    def _is_partial(self) -> bool:
+        return self.pieces_a is not None or self.pieces_b is not None
 
     def __post_init__(self) -> None:
         if self.name is None:

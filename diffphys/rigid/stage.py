@@ -4,7 +4,8 @@
 0, no stage may change anything.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
 from jax import Array
@@ -157,3 +158,19 @@ class MemoryStage(Stage[Memory, MemoryOnly[Memory]]):
 
     def at_pose(self, motion: Motion, memory: Memory) -> MemoryOnly[Memory]:
         return MemoryOnly(memory)
+
+
+@dataclass(frozen=True)
+class LoadStage(MemoryStage[None]):
+    """A stage that only applies a wrench to each body."""
+
+    wrench: Callable[[Motion], SpatialVector]
+
+    def unpack(self, state: State, motion: Motion) -> None:
+        return None
+
+    def load(self, motion: Motion, data: MemoryOnly[None], control: Control) -> SpatialVector:
+        return self.wrench(motion)
+
+    def pack(self, state: State, memory: None) -> Mapping[str, Array]:
+        return {}

@@ -100,6 +100,7 @@ class Stages:
         data = {name: stage.actuate(data[name], control) for name, stage in self.stages.items()}
         each = [control_load(model.topology, control, motion.position.x.dtype)]
         each += [stage.load(motion, data[name], control) for name, stage in self.stages.items()]
+        each += [system.passive_load(model, motion) for system in model.topology.systems]
         loads = [load for load in each if load]
         if model.clusters and loads:
             loads = [model.clusters.sum_per_cluster(reduce(SpatialVector.plus, loads))]

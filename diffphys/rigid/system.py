@@ -7,18 +7,22 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from diffphys.rigid import energy_balance
+from diffphys.rigid.bodies import Motion, SpatialVector, lever_arm
 from diffphys.rigid.drawing import BodyVisual
 from diffphys.rigid.model import Model
 from diffphys.rigid.observables import Readout, body_readouts
 from diffphys.rigid.parts import MASSLESS, WATER_DENSITY, Body, Force, Plane
+from diffphys.rigid.sites import Site, accelerometer_table, site_readouts, with_accelerometers
 from diffphys.rigid.solver import residual
+from diffphys.rigid.stage import Integrator
 from diffphys.rigid.visual import Visual
 from diffphys.scene.controls import Control, Shapes, add_controls, user_controls
 from diffphys.scene.errors import located
 from diffphys.scene.fields import EFFORTS, MOTION_FIELDS, VELOCITIES
-from diffphys.scene.named_pytree import Table
+from diffphys.scene.named_pytree import Table, column
 from diffphys.scene.parts import Part, Parts, of_type
 from diffphys.scene.settings import Settings
 from diffphys.scene.state import Params, State
@@ -35,7 +39,7 @@ MAX_IMPLICIT_BODIES = 100
 @dataclass(frozen=True)
 class RigidBodies(System[None]):
     name = "bodies"
-    parts = (Plane, Body, Force)
+    parts = (Plane, Body, Force, Site)
 
     force_laws: tuple[tuple[str, Callable[..., Mapping[str, Any]]], ...]
     """The name and the function of each `Force`."""
@@ -73,6 +77,8 @@ class RigidBodies(System[None]):
         count = len(topology.bodies)
         # The Kahan compensation of the positions.
         yield Table("residue", (count, 3), cleared=True)
+        if topology.sites.names:
+            yield accelerometer_table(topology.sites)
         if _has_residual(topology):
             yield from (residual.TABLE, energy_balance.TABLE)
         if topology.integrator == "adams_bashforth":
@@ -90,9 +96,27 @@ class RigidBodies(System[None]):
     def derive(self, model: Model) -> None:
         """The model itself holds the bodies' arrays."""
 
+    def wrap(self, integrate: Integrator) -> Integrator:
+        def with_sensors(model: Model, state: State, control: Control, motion: Motion) -> State:
+            new = integrate(model, state, control, motion)
+            return with_accelerometers(model, motion, new) if model.topology.sites.names else new
+
+        return with_sensors
+
+    def passive_load(self, model: Model, motion: Motion) -> SpatialVector | None:
+        if (fraction := _gravity_compensation(model)) is None:
+            return None
+        lift = model.gravity * (-fraction * model.bodies.mass)
+        return SpatialVector(lift, lift * 0.0)
+
+    def energy(self, model: Model, motion: Motion, state: State) -> Iterator[Array]:
+        if lift := self.passive_load(model, motion):
+            centre = lever_arm(-motion.position, motion.offset(model.bodies))
+            yield (lift.linear.dot(centre) * model.bodies.dynamic).sum(0)
+
     def readouts(self, topology: Topology) -> Mapping[str, Readout]:
         of_solver = residual.residual_readouts() if _has_residual(topology) else {}
-        return body_readouts(topology) | of_solver
+        return body_readouts(topology) | site_readouts(topology.sites) | of_solver
 
     def visual(self, params: Params) -> Visual:
         return BodyVisual(params)
@@ -106,6 +130,11 @@ class RigidBodies(System[None]):
             with located(f'force "{name}"'):
                 total = add_controls(total, user_controls(function, known, state, params))
         return total
+
+
+def _gravity_compensation(model: Model) -> Array | None:
+    names = [f"{body.name}.gravity_compensation" for body in model.topology.bodies]
+    return column(model.params, names) if any(name in model.params for name in names) else None
 
 
 def _has_residual(topology: Topology) -> bool:

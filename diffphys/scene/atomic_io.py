@@ -12,6 +12,10 @@ LARGEST_FILE = 256 * 2**20
 
 def read_text(path: PathLike) -> str:
     """The text of a UTF-8 file, or of a UTF-16 file that starts with a byte order mark."""
+    return decode(read_bytes(path))
+
+
+def read_bytes(path: PathLike) -> bytes:
     if not isinstance(path, str | os.PathLike):
         raise DiffphysError("expected the path of one file.")
     try:
@@ -21,12 +25,17 @@ def read_text(path: PathLike) -> str:
         raise DiffphysError(f"cannot be read: {error.strerror}.") from None
     if len(content) > LARGEST_FILE:
         raise DiffphysError(f"is over {LARGEST_FILE // 2**20} MiB. Split it, or thin it out.")
+    return content
+
+
+def decode(content: bytes, encoding: str | None = None) -> str:
+    unicode = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
-        return content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    except UnicodeDecodeError:
-        raise DiffphysError("is not UTF-8 text. Save it with that encoding.") from None
+        return content.decode(encoding or unicode)
+    except (UnicodeDecodeError, LookupError):
+        raise DiffphysError(
+            f"is not {encoding or 'UTF-8'} text. Save it with that encoding."
+        ) from None
 
 
 def make_folder(path: PathLike) -> None:

@@ -75,7 +75,7 @@ class Table(NamedTuple):
     can_diverge: bool = False
     """Whether a step checks it for values that have grown without bound."""
     added: bool = False
-    """Whether it is solver memory that release 0.1.0 lacked. It is zero in older files."""
+    """Whether release 0.1.0 lacked it. It is zero in older files."""
 
 
 class Bundle(NamedTuple):

@@ -25,7 +25,7 @@ from diffphys.scene.state import Params, State
 from diffphys.scene.topology import Link, Topology
 
 if TYPE_CHECKING:
-    from diffphys.rigid.bodies import Motion
+    from diffphys.rigid.bodies import Motion, SpatialVector
     from diffphys.rigid.model import Model
     from diffphys.rigid.observables import Readout
     from diffphys.rigid.stage import Integrator, Stage
@@ -134,6 +134,10 @@ class System(Protocol[Arrays_co]):
     def wrap(self, integrate: Integrator) -> Integrator:
         """Wrap the function that takes all substeps of a step, for instance to repeat the step."""
         return integrate
+
+    def passive_load(self, model: Model, motion: Motion) -> SpatialVector | None:
+        """Its wrench on each body that depends on the motion alone, such as a spring's or drag."""
+        return None
 
     def stage(self, model: Model, control: Control) -> Stage[Any, Any] | None:
         """The `Stage` through which it acts in each substep, if it has one."""

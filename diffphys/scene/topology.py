@@ -39,6 +39,17 @@ class Link(NamedTuple):
     """How many of the six relative motions the solver keeps as unknowns."""
 
 
+class Sites(NamedTuple):
+    """Frames that are fixed to bodies."""
+
+    names: tuple[str, ...] = ()
+    bodies: tuple[int, ...] = ()
+    """The row of each one's body, or -1 for the world."""
+
+    def named(self, *names: str) -> Sites:
+        return Sites(names, tuple(self.bodies[self.names.index(name)] for name in names))
+
+
 @dataclass(frozen=True)
 class Topology:
     dt: float
@@ -48,6 +59,7 @@ class Topology:
     restitution_threshold: float
     bodies: tuple[BodyEntry, ...]
     planes: tuple[str, ...]
+    sites: Sites
     shapes: CollisionTopology
     layout: Layout
     """The layout of the parameters."""

@@ -1,25 +1,32 @@
 """Building a scene: from parts to a state and params."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from diffphys.rigid.reset import reset
 from diffphys.rigid.state import with_derived_values
-from diffphys.scene.errors import DiffphysError
+from diffphys.scene.errors import DiffphysError, located, suggestion
+from diffphys.scene.keyframe import Keyframe
+from diffphys.scene.named_pytree import split_name
 from diffphys.scene.parts import WORLD, Part, Parts, Preset
+from diffphys.scene.schema import Numbers
 from diffphys.scene.settings import Settings
 from diffphys.scene.state import Params, State, state_layout
 from diffphys.scene.system import SYSTEMS, System
 from diffphys.simulation.parameters import make_params, with_systems
 
 
-def build(*parts: Part | Preset | Iterable[Any], **settings: Any) -> tuple[State, Params]:
+def build(
+    *parts: Part | Preset | Iterable[Any], keyframe: str | None = None, **settings: Any
+) -> tuple[State, Params]:
     """Check a scene, and return its starting state and its parameters.
 
     Args:
         parts: bodies, planes, springs, joints and so on, or lists of them.
+        keyframe: the name of a `Keyframe` among the parts, whose values the scene starts with.
         settings: `dt` (1/240 s), `substeps` (4), `gravity` ((0, 0, -9.81) m/s^2), `integrator`
             ("verlet"), `contact` ("impulse", "penalty" or "barrier"), `sweeps`, `contact_budget`,
             `restitution_threshold` (0.05 m/s), `contact_stiffness` (N/m), `contact_damping`
@@ -27,12 +34,39 @@ def build(*parts: Part | Preset | Iterable[Any], **settings: Any) -> tuple[State
             "xla"). Those with no default here are chosen for the scene.
     """
     chosen = Settings(**settings).checked()
-    given = _by_name(own for part in _flatten(parts) for own in _expand(part.checked(), chosen))
+    checked = [part.checked() for part in _flatten(parts)]
+    values = _keyframe_values(keyframe, [part for part in checked if isinstance(part, Keyframe)])
+    physical = (part for part in checked if not isinstance(part, Keyframe))
+    given = _by_name(own for part in physical for own in _expand(part, chosen))
     complete = {name: _complete(part, given, chosen) for name, part in given.items()}
     if not any(part._state_fields for part in complete.values()):
         raise DiffphysError("The scene has no body or cloth. Add at least one.")
     params = _params(chosen, complete)
-    return _initial_state(complete, params), params
+    state = _initial_state(complete, params)
+    with located(f'keyframe "{keyframe}"'):
+        return with_values(state, params, values)
+
+
+def with_values(state: State, params: Params, values: Mapping[str, Any]) -> tuple[State, Params]:
+    """Check and set values of the state and the params, which must not be traced."""
+    if any(isinstance(value, dict) for value in values.values()):
+        raise DiffphysError('needs lines like "elbow.angle" = 0.5, with the name in quotes.')
+    state_values = {n: v for n, v in values.items() if n in state}
+    rules = dict(params._static.rules)
+    for name in (name for name in values if name not in state_values):
+        params = params.replace({name: values[name]})
+        base = split_name(name)[0]
+        rules[base].check(base, np.asarray(params[base]))
+    for name, value in state_values.items():
+        Numbers(shapes=None).check(name, value)
+    return reset(state, params, state_values) if state_values else state, params
+
+
+def _keyframe_values(name: str | None, keyframes: list[Keyframe]) -> dict[str, Any]:
+    known = dict.fromkeys(own.name for own in keyframes)
+    if name is not None and name not in list(known):
+        raise DiffphysError(f'There is no keyframe "{name}". {suggestion(name, known)}')
+    return {key: v for own in keyframes if own.name == name for key, v in own.values.items()}
 
 
 def _flatten(parts: Iterable[Any]) -> Iterator[Part]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from diffphys.rigid.collision_topology import collision_topology
 from diffphys.rigid.parts import Body, Plane
+from diffphys.rigid.sites import scene_sites
 from diffphys.scene.named_pytree import Layout, tabulate
 from diffphys.scene.parts import Parts, of_type
 from diffphys.scene.schema import Numbers
@@ -33,6 +34,7 @@ def make_params(settings: Settings, parts: Parts) -> Params:
         restitution_threshold=float(settings.restitution_threshold),
         bodies=tuple(BodyEntry(b.name, b.motion, b.massless, b._self_propelled) for b in bodies),
         planes=tuple(of_type(parts, Plane)),
+        sites=scene_sites(parts),
         shapes=collision_topology(parts),
         layout=Layout(tables, bundles, tuple(_absent(parts))),
         rules=tuple((name, rule) for name, rule, _ in entries),

@@ -14,6 +14,7 @@ from support.reference import ROOT
 import diffphys as dp
 from diffphys.io.scene import SceneFile
 from diffphys.io.toml_update import update_scene_text
+from diffphys.view.scene_graph import body_meshes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not supported|no range|triangle)")
 FILES = sorted((ROOT.parent / "shared/data/robot_models").glob("*/*/*.*"))
@@ -136,6 +137,60 @@ def test_mimic_follows_its_leader(urdf):
     assert dp.reset(state, params, {"j.angle": 0.3})["k.angle"] == pytest.approx(-0.5, abs=1e-5)
 
 
+def test_chain_of_mimics_starts_in_agreement(urdf):
+    follows = {"k": '<mimic joint="j" offset="0.3"/>', "l": '<mimic joint="k" multiplier="2"/>'}
+    joints = [joint(name, "base", name + "_link", inner=follows.get(name, "")) for name in "lkj"]
+    state = dp.load(urdf(*(link(name + "_link") for name in "jkl"), *joints))[0]
+    assert (state["k.angle"], state["l.angle"]) == pytest.approx((0.3, 0.6))
+
+
+def test_effort_limit_bounds_a_motor_but_is_no_brake(urdf):
+    limit = '<limit lower="-9" upper="9" effort="5"/>'
+    state, params = dp.load(urdf(link("a"), joint("j", "base", "a", "revolute", limit)))
+    spinning = dp.reset(state, params, {"j.angle_rate": 1.0})
+    assert dp.step(spinning, params)["j.angle_rate"] == pytest.approx(1.0, abs=1e-5)
+    driven = params.replace({"j.motor_damping": 1e3, "j.target_rate": 50.0})
+    assert dp.step(state, driven)["j.angle_rate"] == pytest.approx(5 / 2 / 240, rel=1e-4)
+
+
+def test_zero_range_is_reported(urdf):
+    with pytest.warns(dp.DiffphysWarning, match='"j" has a range of zero, and is locked'):
+        dp.Robot(urdf(link("a"), joint("j", "base", "a", "revolute", '<limit lower="0"/>'))).parts()
+
+
+def test_declared_encoding_is_honoured(tmp_path):
+    text = '<?xml version="1.0" encoding="ISO-8859-1"?><robot><link name="piña"/></robot>'
+    (path := tmp_path / "a.urdf").write_bytes(text.encode("latin-1"))
+    assert dp.Robot(path).parts()[0].name == "piña"
+
+
+@pytest.mark.parametrize(("unit", "size"), [("1", 1.0), ("0.01", 0.01)])
+def test_collada_mesh_collides_in_its_own_unit(urdf, tmp_path, unit, size):
+    text = trimesh.creation.box((1, 2, 3)).export(file_type="dae").decode()
+    (tmp_path / "a.dae").write_text(
+        text.replace("<up_axis>", f'<unit name="u" meter="{unit}"/><up_axis>')
+    )
+    shape = '<collision><geometry><mesh filename="a.dae"/></geometry></collision></link>'
+    parts = dp.Robot(urdf(link("a").replace("</link>", shape), joint("j", "base", "a"))).parts()
+    assert_allclose(np.ptp(parts[-1].shape.points, axis=0), np.multiply((1, 2, 3), size), rtol=1e-5)
+
+
+def test_flat_mesh_is_thickened(urdf, tmp_path):
+    (tmp_path / "a.obj").write_text("v 0 0 0\nv 2 0 0\nv 0 1 0\nf 1 2 3\n")
+    shape = '<collision><geometry><mesh filename="a.obj"/></geometry></collision></link>'
+    parts = dp.Robot(urdf(link("a").replace("</link>", shape), joint("j", "base", "a"))).parts()
+    assert_allclose(np.ptp(parts[-1].shape.points, axis=0), (2, 1, 0.002))
+
+
+def test_visual_mesh_is_read_only_when_it_is_drawn(urdf, tmp_path):
+    (mesh := tmp_path / "a.obj").write_text("not a mesh")
+    visual = '<visual><origin xyz="0 0 1"/><geometry><mesh filename="a.obj" scale="2 2 2"/>'
+    a = link("a").replace("</link>", visual + "</geometry></visual></link>")
+    params = dp.load(urdf(a, joint("j", "base", "a")))[1]
+    trimesh.creation.box((1, 2, 3)).export(mesh)
+    assert_allclose(body_meshes(params)[1].vertices.max(0), (1, 2, 4))
+
+
 def test_package_meshes_are_scaled_and_give_a_missing_inertial(urdf, tmp_path):
     trimesh.creation.box((1, 2, 3)).export(tmp_path / "part.stl")
     mesh = f'<mesh filename="package://{tmp_path.name}/part.stl" scale="0.1 0.1 0.1"/>'
@@ -176,7 +231,7 @@ LAUGHS = '<!DOCTYPE r [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;&a;">]><robot name="&
         ([link("a"), joint("j", "bsae", "a")], "robot.urdf", 'Did you mean "base"'),
         ([link("a", "${m}")], "robot.urdf", 'line 1: <mass>: value is "${m}"'),
         ([LAUGHS], "a.urdf", 'declares the entity "a"'),
-        (['<mujoco><include file="a.xml"/></mujoco>'], "a.xml", "includes itself"),
+        (['<mujoco><include file="a.xml"/></mujoco>'], "a.xml", "already included"),
     ],
 )
 def test_bad_file_is_named(urdf, elements, name, message):

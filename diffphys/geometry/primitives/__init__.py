@@ -5,5 +5,6 @@ from diffphys.geometry.primitives.sphere import Sphere
 from diffphys.geometry.primitives.capsule import Capsule
 from diffphys.geometry.primitives.box import Box
 from diffphys.geometry.primitives.cylinder import Cylinder
+from diffphys.geometry.primitives.ellipsoid import Ellipsoid
 
-__all__ = ["Box", "Capsule", "Cylinder", "Sphere"]
+__all__ = ["Box", "Capsule", "Cylinder", "Ellipsoid", "Sphere"]

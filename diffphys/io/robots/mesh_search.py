@@ -1,18 +1,20 @@
 """Finding the mesh files that a robot's file refers to, including ROS "package://" paths."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from diffphys.geometry.hulls import FLAT, hull_corners
 from diffphys.geometry.mesh_files import SUFFIXES, read_mesh
 from diffphys.geometry.meshes import ConvexHull
-from diffphys.io.robots.xml import Element
-from diffphys.scene.errors import quoted
+from diffphys.scene.errors import DiffphysError, quoted
 
 PACKAGE = "package://"
+THICKNESS = 1e-3
+"""What a flat mesh is thickened to, as a fraction of its width."""
 
 
 @dataclass
@@ -22,25 +24,37 @@ class MeshSearch:
     skip_missing: bool
     skipped: list[str] = field(default_factory=list)
 
-    def hull(self, element: Element, name: str, scale: np.ndarray) -> ConvexHull | None:
-        """The convex hull of a scaled mesh file, or None if the file is skipped."""
-        tried = [
-            *dict.fromkeys(self._candidate_paths(name.replace("\\", "/").removeprefix("file://")))
-        ]
-        path = next((path for path in tried if path.is_file()), None)
-        if path is not None and path.suffix.lower() in SUFFIXES:
-            import trimesh  # slow to import
+    def find(self, name: str, suffixes: Sequence[str] = SUFFIXES) -> Path | None:
+        found = (path for path in self._tried(name) if path.is_file())
+        return next((path for path in found if path.suffix.lower() in suffixes), None)
 
-            points = read_mesh(path)[0] * scale
-            return ConvexHull(np.array(trimesh.convex.convex_hull(points).vertices))
+    def require(self, name: str, suffixes: Sequence[str] = SUFFIXES) -> Path | None:
+        """The path of a mesh that the physics needs, or None if it is missing and is skipped."""
+        if path := self.find(name, suffixes):
+            return path
         if self.skip_missing:
             self.skipped.append(name)
             return None
-        fault = f"is not one of {quoted(SUFFIXES)}" if path else f"was not found at {quoted(tried)}"
+        exists = any(path.is_file() for path in self._tried(name))
+        fault = (
+            f"is not one of {quoted(suffixes)}"
+            if exists
+            else f"was not found at {quoted(self._tried(name))}"
+        )
         where = "packages={name: folder}, or " * name.startswith(PACKAGE)
-        raise element.error(
+        raise DiffphysError(
             f'the mesh "{name}" {fault}. Give {where}skip_missing_meshes=True to go on without it.'
         )
+
+    def hull(self, name: str, scale: np.ndarray) -> ConvexHull | None:
+        """The convex hull of a scaled mesh file, or None if the file is skipped."""
+        path = self.require(name)
+        return path and hull_around(read_mesh(path)[0] * scale)
+
+    def _tried(self, name: str) -> list[Path]:
+        return [
+            *dict.fromkeys(self._candidate_paths(name.replace("\\", "/").removeprefix("file://")))
+        ]
 
     def _candidate_paths(self, name: str) -> Iterator[Path]:
         if not name.startswith(PACKAGE):
@@ -59,3 +73,14 @@ class MeshSearch:
             ancestor / package / rest for ancestor in (self.folder, *self.folder.parents[:2])
         )
         yield from (ancestor / rest for ancestor in (self.folder, self.folder.parent))
+
+
+def hull_around(points: np.ndarray) -> ConvexHull:
+    """The hull that has only the corners of these points, and is thickened if they are flat."""
+    centred = points - points.mean(0)
+    normal = np.linalg.eigh(centred.T @ centred)[1][:, 0]
+    if np.ptp(points @ normal) <= 10 * FLAT * (width := np.ptp(points, axis=0).max()):
+        points = np.concatenate(
+            [points + side * THICKNESS * width * normal for side in (-0.5, 0.5)]
+        )
+    return ConvexHull(points[hull_corners(points)])

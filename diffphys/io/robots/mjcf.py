@@ -1,277 +1,253 @@
-"""Reading MJCF, MuJoCo's XML format."""
+"""Reading MJCF, MuJoCo's XML format, by translating what MuJoCo's compiler makes of it."""
 
-from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path
 from typing import Any
 
+import mujoco
 import numpy as np
 
-from diffphys.geometry.meshes import ConvexHull
-from diffphys.geometry.primitives import Box, Capsule, Cylinder, Sphere
-from diffphys.geometry.shape import Shape
 from diffphys.io.robots.mesh_search import MeshSearch
-from diffphys.io.robots.mjcf_defaults import (
-    ACTUATORS,
-    MAIN_CLASS,
-    MjcfDefaults,
-    merge_sections,
-    rotation_from_z,
-)
-from diffphys.io.robots.xml import Element
+from diffphys.io.robots.mjcf_actuators import TRN, UNLIMITED, Driven, Values, read_actuators
+from diffphys.io.robots.mjcf_compile import codes, compile_mjcf, frame_of, is_disabled, name_of
+from diffphys.io.robots.mjcf_geoms import GEOM, read_geoms
+from diffphys.math.scipy_rotation import as_rotation
 from diffphys.presets.robot.description import (
-    Geom,
+    Attachment,
     Inertial,
+    Loop,
     Mimic,
     RobotJoint,
+    RobotKeyframe,
     RobotLink,
     RobotModel,
     make_transform,
 )
-from diffphys.rigid.parts import WATER_DENSITY
-from diffphys.scene.errors import located, suggestion
 
-JOINT_KINDS = {"hinge": "hinge", "slide": "slider", "ball": "point_joint"}
-PASSIVE_FIELDS = {
-    "damping": "damping",
-    "armature": "armature",
-    "frictionloss": "friction",
-    "stiffness": "stiffness",
+JOINT, EQUALITY, WRAP = map(codes, (mujoco.mjtJoint, mujoco.mjtEq, mujoco.mjtWrap))
+JOINT_KINDS = {
+    JOINT.HINGE: "hinge",
+    JOINT.SLIDE: "slider",
+    JOINT.BALL: "point_joint",
 }
-GEOM_TYPES = ("sphere", "capsule", "cylinder", "box", "ellipsoid", "mesh", "plane", "hfield", "sdf")
 
 
-def read_mjcf(root: Element, meshes: MeshSearch) -> RobotModel:
-    return _MjcfReader(root, meshes).model
+def read_mjcf(path: Path, text: str, meshes: MeshSearch) -> RobotModel:
+    compiled = compile_mjcf(path, text, meshes)
+    model, options = compiled.model, compiled.model.opt
+    robot = RobotModel(
+        gravity=options.gravity * (not is_disabled(model, "gravity")),
+        merge_fixed=compiled.fuses_static,
+        self_collision=True,
+        contact_enabled=not is_disabled(model, "contact", "constraint"),
+        parents_collide=is_disabled(model, "filterparent"),
+        fixed_parents_collide=True,
+    )
+    if options.density or options.viscosity:
+        robot.medium = {
+            "density": options.density,
+            "viscosity": options.viscosity,
+            "wind": options.wind.copy(),
+        }
+    reader = _ModelReader(model, robot)
+    read_geoms(compiled, reader.links, robot)
+    for number, of_actuators in enumerate(read_actuators(model, reader.driven, robot)):
+        name = name_of(model, "key", number, f"key{number}")
+        robot.keyframes.append(RobotKeyframe(name, reader.keyframe(number) | of_actuators))
+    if model.nflex:
+        robot.drop("A flex", "nothing ties its vertices together, and it does not collide")
+    if (model.body_plugin >= 0).any():
+        robot.drop("The plugin of a body", "its forces, such as a cable's elasticity, are left out")
+    return robot
 
 
-class _MjcfReader:
-    def __init__(self, root: Element, meshes: MeshSearch) -> None:
-        self.meshes = meshes
-        self.defaults = MjcfDefaults(root)
-        option = merge_sections(root, "option")
-        compiler = self.defaults.compiler
-        flags = merge_sections(option, "flag")
-        root.has("model")
+class _ModelReader:
+    """Adds the links, joints, sites, tendons and equalities of an `MjModel` to a robot."""
 
-        def enabled(*names: str) -> bool:
-            return all(flags.choice(name, "enable", "disable") == "enable" for name in names)
-
-        self.limited = enabled("limit", "constraint")
-        self.model = model = RobotModel(
-            gravity=option.numbers("gravity", (0, 0, -9.81)) * enabled("gravity"),
-            merge_fixed=compiler.choice("fusestatic", "false", "true") == "true",
-            self_collision=True,
-            contact_enabled=enabled("contact", "constraint"),
-        )
-        assets = map(self.defaults.with_defaults, merge_sections(root, "asset").all("mesh"))
-        self.assets = {a.text("name", PurePosixPath(a.text("file", "")).stem): a for a in assets}
-        for element, frame, inherited in self._contents(
-            merge_sections(root, "worldbody"), MAIN_CLASS, np.eye(4)
-        ):
-            if element.tag == "body":
-                self._link(element, frame, inherited, None)
-            elif element.tag == "geom":
-                model.scenery += self._geom(element, frame, inherited)[0]
-        if (total := compiler.number("settotalmass", -1.0)) > 0:
-            factor = total / sum(link.mass.mass for link in model.links)
-            for link in model.links:
-                link.mass = link.mass.scaled(factor)
-
-        self.axes = {axis.name: axis for link in model.links for axis in link.axes}
-        for element in merge_sections(root, "actuator").all(*ACTUATORS):
-            self._actuator(self.defaults.with_defaults(element))
-        for element in merge_sections(root, "equality").all("joint"):
-            self._equality(element)
-        model.excluded_pairs = [
-            (e.text("body1"), e.text("body2"))
-            for e in merge_sections(root, "contact").all("exclude")
+    def __init__(self, model: Any, robot: RobotModel) -> None:
+        self.model, self.robot = model, robot
+        self.links: list[str | None] = [
+            None,
+            *(name_of(model, "body", row, f"body{row}") for row in range(1, model.nbody)),
         ]
+        self.joints: dict[int, RobotJoint] = {}
+        self.driven: dict[tuple[str, int], Driven] = {}
+        robot.links += map(self._link, range(1, model.nbody))
+        robot.sites += map(self._site, range(model.nsite))
+        robot.tendons += map(self._tendon, range(model.ntendon))
+        if not is_disabled(model, "equality", "constraint"):
+            for row in range(model.neq):
+                self._add_equality(row)
 
-    def _contents(
-        self, holder: Element, inherited: str, frame: np.ndarray
-    ) -> Iterator[tuple[Element, np.ndarray, str]]:
-        """Yield each child with its enclosing frame and class, flattening <frame> elements."""
-        inherited = holder.text("childclass", inherited)
-        for element in holder.all("body", "geom", "joint", "freejoint", "frame"):
-            if element.tag == "frame":
-                yield from self._contents(element, inherited, frame @ self.defaults.frame(element))
-            else:
-                yield element, frame, inherited
-
-    def _link(
-        self, body: Element, parent_frame: np.ndarray, inherited: str, parent: str | None
-    ) -> None:
-        name = body.text("name", f"body{len(self.model.links) + 1}")
-        masses = list[Inertial]()
-        if any(link.name == name for link in self.model.links):
-            raise body.error("another body has this name.")
-        link = RobotLink(
-            name, parent, parent_frame @ self.defaults.frame(body), Inertial.combine([]), []
-        )
-        self.model.links.append(link)
-        for element, frame, own_class in self._contents(body, inherited, np.eye(4)):
-            if element.tag == "geom":
-                geoms, mass = self._geom(element, frame, own_class)
-                link.geoms, masses = link.geoms + geoms, masses + mass
-            elif element.tag == "body":
-                self._link(element, frame, own_class, name)
-            else:
-                self._joint(self.defaults.with_defaults(element, own_class), frame, link)
-        source = self.defaults.compiler.choice("inertiafromgeom", "auto", "true", "false")
-        given = [self._inertial(each) for each in body.all("inertial")]
-        link.mass = Inertial.combine(
-            given if source == "false" or (given and source == "auto") else masses
-        )
-
-    def _inertial(self, element: Element) -> Inertial:
-        xx, yy, zz, xy, xz, yz = element.numbers("fullinertia", np.zeros(6))
-        moments = element.numbers("diaginertia", (0, 0, 0))
-        tensor = np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) + np.diag(moments)
-        return Inertial(element.number("mass"), np.zeros(3), tensor).transformed(
-            self.defaults.frame(element)
-        )
-
-    def _joint(self, element: Element, frame: np.ndarray, link: RobotLink) -> None:
-        kind = (
-            "free" if element.tag == "freejoint" else element.choice("type", *JOINT_KINDS, "free")
-        )
-        fields: dict[str, Any] = {
-            ours: value
-            for key, ours in PASSIVE_FIELDS.items()
-            if (value := element.number(key, 0.0))
-        }
-        unit = self.defaults.angle_unit if kind == "hinge" else 1.0
-        limits = self.defaults.limit_range(element) if kind != "free" else None
-        anchor = element.numbers("pos", (0, 0, 0))
-        direction = element.direction("axis", (0, 0, 1))
-        reference, rest = (unit * element.number(key, 0.0) for key in ("ref", "springref"))
-        if kind == "free":
-            link.floating = True
-            self.model.ignored += [f"{key} of a free joint" for key in fields]
-            return
-        if kind == "ball":
-            self.model.ignored += ["the range of a ball joint"] * (limits is not None)
-        else:
-            fields |= {"rest": rest} if "stiffness" in fields else {}
-            fields |= (
-                {"lower": limits[0] * unit, "upper": limits[1] * unit}
-                if limits is not None and self.limited
-                else {}
-            )
-        name = element.text("name", f"{link.name}_joint{len(link.axes) or ''}")
-        link.axes.append(
-            RobotJoint(
-                name,
-                JOINT_KINDS[kind],
-                (frame @ [*anchor, 1])[:3],
-                frame[:3, :3] @ direction,
-                fields,
-                reference,
-            )
-        )
-
-    def _geom(
-        self, given: Element, parent_frame: np.ndarray, inherited: str
-    ) -> tuple[list[Geom], list[Inertial]]:
-        """A geom's collision shape and its mass properties, each as a list of one item or none."""
-        element = self.defaults.with_defaults(given, inherited)
-        kind = element.choice("type", *GEOM_TYPES)
-        size = element.numbers("size", (0,), (1, 2, 3))
-        frame = self.defaults.frame(element)
-        size = np.append(size, (0, 0))[:3]
-        if element.has("fromto"):
-            start, end = element.numbers("fromto", counts=[6]).reshape(2, 3)
-            if not (half := np.linalg.norm(end - start) / 2):
-                raise element.error("fromto has no length.")
-            frame = make_transform((start + end) / 2, rotation_from_z(start - end))
-            size = np.array([size[0], half if kind in ("capsule", "cylinder") else size[0], half])
-        bits = int(element.number("contype", 1)), int(element.number("conaffinity", 1))
-        friction = element.numbers("friction", (1,), (1, 2, 3))[0]
-        frictionless = element.number("condim", 3) == 1
-        self.model.ignored += ["spinning and rolling friction"] * (element.number("condim", 3) > 3)
-        density, mass = element.number("density", WATER_DENSITY), element.number("mass", -1.0)
-        with located(element.location):
-            shape = None if kind == "plane" else self._shape(element, kind, size)
-            shape = shape and shape.checked()
-        geom = Geom(
-            shape, parent_frame @ frame, element.text("name", ""), friction, bits, frictionless
-        )
-        if shape is None:
-            return [geom] * (kind == "plane"), []
-        solid = _ellipsoid_mass(size) if kind == "ellipsoid" else Inertial.of_shape(shape, 1.0)
-        solid = solid.scaled(density if mass < 0 else mass / solid.mass)
-        return [geom] * any(bits), [solid.transformed(geom.frame)]
-
-    def _shape(self, element: Element, kind: str, size: np.ndarray) -> Shape | None:
-        if kind in ("sphere", "box"):
-            return Sphere(size[0]) if kind == "sphere" else Box(2 * size)
-        if kind in ("capsule", "cylinder"):
-            return (Capsule if kind == "capsule" else Cylinder)(size[0], 2 * size[1])
-        if kind == "ellipsoid":
-            import trimesh  # slow to import
-
-            return ConvexHull(np.array(trimesh.creation.icosphere(1).vertices) * size)
-        if kind != "mesh":
-            self.model.ignored.append(f"geoms of type {kind}")
-            return None
-        if (name := element.text("mesh")) not in self.assets:
-            raise element.error(f'there is no mesh "{name}". {suggestion(name, self.assets)}')
-        asset, compiler = self.assets[name], self.defaults.compiler
-        scale = asset.numbers("scale", (1, 1, 1))
-        folder = compiler.text("meshdir", compiler.text("assetdir", ""))
-        if asset.has("vertex"):
-            return ConvexHull(
-                asset.numbers("vertex", counts=range(12, 10**6, 3)).reshape(-1, 3) * scale
-            )
-        return self.meshes.hull(asset, str(PurePosixPath(folder, asset.text("file"))), scale)
-
-    def _axis(self, element: Element, key: str) -> RobotJoint:
-        if (name := element.text(key)) not in self.axes:
-            raise element.error(f'there is no joint "{name}". {suggestion(name, self.axes)}')
-        return self.axes[name]
-
-    def _actuator(self, element: Element) -> None:
-        if not element.has("joint") or (axis := self._axis(element, "joint")).kind == "point_joint":
-            self.model.ignored.append("actuators on other than hinges and slides")
-            return
-        gear = element.numbers("gear", (1,), range(1, 7))[0]
-        limits, efforts = (
-            self.defaults.limit_range(element, "ctrl"),
-            self.defaults.limit_range(element, "force"),
-        )
-        fields = {
-            "name": element.text("name", f"{axis.name}_motor"),
-            "joint": axis.name,
-            "gain": gear,
-        }
-        if element.tag == "position":
-            if not gear or "motor_stiffness" in axis.fields:
-                raise element.error("its gear must not be 0, and its joint can have only one.")
-            gains = {
-                "motor_stiffness": element.number("kp", 1.0),
-                "motor_damping": element.number("kv", 0.0),
+    def keyframe(self, number: int) -> Values:
+        model, values = self.model, Values()
+        for row in range(model.njnt):
+            position = model.key_qpos[number, model.jnt_qposadr[row] :].copy()
+            rate = model.key_qvel[number, model.jnt_dofadr[row] :].copy()
+            if (joint := self.joints.get(row)) is None:
+                spin = as_rotation(position[3:7]).apply(rate[3:6])
+                own = {
+                    "position": position[:3],
+                    "orientation": position[3:7],
+                    "velocity": rate[:3],
+                    "angular_velocity": spin,
+                }
+                values |= {
+                    ("link", str(self.links[model.jnt_bodyid[row]]), field): value
+                    for field, value in own.items()
+                }
+                continue
+            field, both = "offset" if joint.kind == "slider" else "angle", (position[0], rate[0])
+            if joint.kind == "point_joint":
+                rotation = as_rotation(position[:4])
+                both = rotation.as_rotvec(), rotation.apply(rate[:3])
+            values |= {
+                ("joint", joint.name, field + end): value
+                for end, value in zip(("", "_rate"), both, strict=True)
             }
-            axis.fields.update({key: gain * gear**2 for key, gain in gains.items()})
-            if efforts is not None:
-                axis.fields["max_effort"] = abs(gear * efforts).min()
-                self.model.ignored += ["an uneven forcerange"] * bool(efforts.sum())
-            fields |= {"drives": "target", "gain": 1 / gear}
-        elif efforts is not None:
-            limits = efforts if limits is None else np.clip(limits, *efforts)
-        self.model.actuators.append(
-            fields | ({} if limits is None else {"lower": limits[0], "upper": limits[1]})
+        return values
+
+    def _link(self, body: int) -> RobotLink:
+        model, name = self.model, str(self.links[body])
+        mass = Inertial(model.body_mass[body], np.zeros(3), np.diag(model.body_inertia[body]))
+        link = RobotLink(
+            name,
+            self.links[model.body_parentid[body]],
+            frame_of(model.body_pos[body], model.body_quat[body]),
+            mass.transformed(frame_of(model.body_ipos[body], model.body_iquat[body])),
+            [],
         )
+        if model.body_gravcomp[body]:
+            link.fields["gravity_compensation"] = model.body_gravcomp[body]
+        for row in np.flatnonzero(model.jnt_bodyid == body).tolist():
+            self._add_joint(row, link)
+        return link
 
-    def _equality(self, element: Element) -> None:
-        constant, ratio, *higher = np.append(element.numbers("polycoef", (0, 1), range(1, 6)), 0)
-        if any(higher) or not element.has("joint2") or element.text("active", "true") != "true":
-            self.model.ignored.append("equalities of joints that are not active and linear in two")
+    def _add_joint(self, row: int, link: RobotLink) -> None:
+        model, robot = self.model, self.robot
+        name = name_of(model, "joint", row, f"{link.name}_joint{len(link.axes) or ''}")
+        dof, place = model.jnt_dofadr[row], model.jnt_qposadr[row]
+        fields = self._passive(name, "joint", row, dof)
+        if (kind := JOINT_KINDS.get(model.jnt_type[row])) is None:
+            link.floating = True
+            for field in fields:
+                robot.drop(f'The {field} of the free joint of "{link.name}"', "that body has none")
             return
-        follower, leader = self._axis(element, "joint1"), self._axis(element, "joint2")
-        offset = follower.reference + constant - ratio * leader.reference
-        self.model.mimics.append(Mimic(follower.name, leader.name, ratio, offset))
+        limits = self._limits(model.jnt_limited[row], model.jnt_range[row])
+        if kind == "point_joint" and limits:
+            robot.drop(f'The range of the ball joint "{name}"', "it turns freely")
+        if kind != "point_joint":
+            fields |= limits | ({"rest": model.qpos_spring[place]} if "stiffness" in fields else {})
+            efforts = model.jnt_actfrcrange[row] if model.jnt_actfrclimited[row] else UNLIMITED
+            self.driven["joint", row] = Driven("joint", name, fields, efforts)
+        reference = 0.0 if kind == "point_joint" else model.qpos0[place]
+        self.joints[row] = RobotJoint(
+            name, kind, model.jnt_pos[row].copy(), model.jnt_axis[row].copy(), fields, reference
+        )
+        link.axes.append(self.joints[row])
 
+    def _passive(self, name: str, kind: str, row: int, dof: int) -> dict[str, Any]:
+        """The damping, armature, friction and stiffness of a joint or a tendon."""
+        model = self.model
+        of_dofs, own = ("dof", "jnt") if kind == "joint" else ("tendon", "tendon")
+        kinds = [TRN.JOINT, TRN.JOINTINPARENT] if kind == "joint" else [TRN.TENDON]
+        drives = np.isin(model.actuator_trntype, kinds) & (model.actuator_trnid[:, 0] == row)
+        reflected = drives * model.actuator_gear[:, 0] ** 2
+        values = {
+            "damping": (
+                getattr(model, f"{of_dofs}_damping")[dof] + reflected @ model.actuator_damping
+            )
+            * (not is_disabled(model, "damper")),
+            "armature": getattr(model, f"{of_dofs}_armature")[dof]
+            + reflected @ model.actuator_armature,
+            "friction": getattr(model, f"{of_dofs}_frictionloss")[dof]
+            * (not is_disabled(model, "frictionloss", "constraint")),
+            "stiffness": getattr(model, f"{own}_stiffness")[row]
+            * (not is_disabled(model, "spring")),
+        }
+        if (
+            getattr(model, f"{own}_stiffnesspoly")[row].any()
+            or getattr(model, f"{of_dofs}_dampingpoly")[dof].any()
+        ):
+            self.robot.drop(
+                f'The nonlinear spring or damper of "{name}"', "only its linear term acts"
+            )
+        if getattr(model, f"{own}_plasticadr")[row] >= 0:
+            self.robot.drop(f'The yield of the spring of "{name}"', "it stays elastic")
+        return {field: value for field, value in values.items() if value}
 
-def _ellipsoid_mass(half: np.ndarray) -> Inertial:
-    volume = 4 / 3 * np.pi * half.prod()
-    return Inertial(volume, np.zeros(3), volume / 5 * np.diag(half @ half - half**2))
+    def _limits(self, limited: bool, ends: np.ndarray) -> dict[str, Any]:
+        enabled = limited and not is_disabled(self.model, "limit", "constraint")
+        return {"lower": ends[0], "upper": ends[1]} if enabled else {}
+
+    def _site(self, row: int) -> Attachment:
+        model, name = self.model, name_of(self.model, "site", row, f"site{row}")
+        self.driven["site", row] = Driven("site", name, {}, UNLIMITED)
+        fields = {}
+        if row in model.sensor_objid[model.sensor_type == mujoco.mjtSensor.mjSENS_TOUCH]:
+            size, is_ball = (
+                model.site_size[row],
+                model.site_type[row] == GEOM.SPHERE,
+            )
+            fields["radius"] = size[0] if is_ball else max(np.linalg.norm(size), size[:2].sum())
+        frame = frame_of(model.site_pos[row], model.site_quat[row])
+        return Attachment(name, self.links[model.site_bodyid[row]], frame, fields)
+
+    def _tendon(self, row: int) -> dict[str, Any]:
+        model, name = self.model, name_of(self.model, "tendon", row, f"tendon{row}")
+        wraps = range(model.tendon_adr[row], model.tendon_adr[row] + model.tendon_num[row])
+        path: Any = {}
+        if model.wrap_type[wraps[0]] == WRAP.JOINT:
+            for wrap in wraps:
+                joint = self.joints[model.wrap_objid[wrap]].name
+                path[joint] = path.get(joint, 0.0) + model.wrap_prm[wrap]
+        else:
+            sites = [model.wrap_objid[wrap] for wrap in wraps if model.wrap_type[wrap] == WRAP.SITE]
+            path = [self.robot.sites[site].name for site in sites]
+            if len(sites) < len(wraps):
+                self.robot.drop(
+                    f'The wrapping geom or pulley of tendon "{name}"',
+                    "it runs straight through all its sites",
+                )
+        fields = {"name": name, "path": path} | self._passive(name, "tendon", row, row)
+        fields |= self._limits(model.tendon_limited[row], model.tendon_range[row])
+        if "stiffness" in fields:
+            shortest, longest = model.tendon_lengthspring[row]
+            fields |= {"rest": shortest} | (
+                {"slack": longest - shortest} if longest > shortest else {}
+            )
+        efforts = model.tendon_actfrcrange[row] if model.tendon_actfrclimited[row] else UNLIMITED
+        self.driven["tendon", row] = Driven("tendon", name, fields, efforts)
+        return fields
+
+    def _add_equality(self, row: int) -> None:
+        model, robot = self.model, self.robot
+        name, data = name_of(model, "equality", row, f"equality{row}"), model.eq_data[row]
+        kind, first, second = (
+            model.eq_type[row],
+            model.eq_obj1id[row],
+            model.eq_obj2id[row],
+        )
+        if not model.eq_active0[row]:
+            robot.drop(f'Switching on the equality "{name}"', "it stays off")
+        elif kind in (EQUALITY.CONNECT, EQUALITY.WELD):
+            weld = kind == EQUALITY.WELD and data[10] != 0
+            if model.eq_objtype[row] == mujoco.mjtObj.mjOBJ_SITE:
+                a, b = (robot.sites[site]._replace(fields={}) for site in (first, second))
+            else:
+                frames = make_transform(data[:3]), make_transform(data[3:6])
+                if kind == EQUALITY.WELD:
+                    frames = frame_of(data[3:6], data[6:10]), frames[0]
+                a, b = (
+                    Attachment(name, self.links[body], frame, {})
+                    for body, frame in zip((first, second), frames, strict=True)
+                )
+            robot.loops.append(Loop(name, (a, b), weld))
+        elif kind == EQUALITY.JOINT and second < 0:
+            joint = self.joints[first]
+            joint.fields["lower"] = joint.fields["upper"] = joint.reference + data[0]
+        elif kind == EQUALITY.JOINT and not data[2:5].any():
+            follower, leader = self.joints[first], self.joints[second]
+            offset = follower.reference + data[0] - data[1] * leader.reference
+            robot.mimics.append(Mimic(follower.name, leader.name, data[1], offset))
+        else:
+            robot.drop(f'The kind of the equality "{name}"', "what it ties together moves freely")

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from diffphys.io.robots.mesh_search import MeshSearch
-from diffphys.io.robots.mjcf import read_mjcf
 from diffphys.io.robots.urdf import read_urdf
-from diffphys.io.robots.xml import expand_includes, read_xml
+from diffphys.io.robots.xml import parse_xml, xml_text
 from diffphys.math.scipy_rotation import as_rotation
 from diffphys.presets.robot.description import RobotModel, make_transform
 from diffphys.presets.robot.to_parts import PartBuilder
@@ -29,7 +28,7 @@ from diffphys.scene.schema import (
 )
 
 SUFFIXES = (".urdf", ".xml", ".mjcf")
-MAX_WARNINGS = 6
+MAX_WARNINGS = 40
 
 
 @dataclass(frozen=True)
@@ -62,18 +61,19 @@ class Robot(Preset):
         checked, path = self.checked(), Path(self.file).absolute()
         with located(self.file):
             meshes = MeshSearch(path.parent, self.packages or {}, self.skip_missing_meshes)
-            root = read_xml(path)
-            if root.tag == "mujoco":
-                expand_includes(root, [path.parent], {path.resolve()})
-            elif root.tag != "robot":
+            root = parse_xml(text := xml_text(path))
+            if root.tag not in ("robot", "mujoco"):
                 raise DiffphysError(f"starts with <{root.tag}>, but must with <robot> or <mujoco>.")
-            model = (read_urdf if root.tag == "robot" else read_mjcf)(root, meshes)
+            if root.tag == "robot":
+                model = read_urdf(root, meshes)
+            else:
+                from diffphys.io.robots.mjcf import read_mjcf  # MuJoCo is slow to import
+
+                model = read_mjcf(path, text, meshes)
             self._apply_options(model)
             base = make_transform(checked.position, as_rotation(checked.orientation))
             parts = PartBuilder(model, base, self.prefix).parts
-            _emit_warning(
-                [*dict.fromkeys([*model.ignored, *root.unread()])], model.warnings, meshes.skipped
-            )
+            _emit_warning(model.warnings, meshes.skipped)
         return parts, model.gravity
 
     def _apply_options(self, model: RobotModel) -> None:
@@ -87,11 +87,11 @@ class Robot(Preset):
                 link.floating = self.base == "floating"
 
 
-def _emit_warning(ignored: list[str], warnings: list[str], skipped: list[str]) -> None:
-    """Combine all that was doubtful, skipped or ignored in a file into one warning."""
-    rest = len(warnings) - MAX_WARNINGS
-    lines = warnings[:MAX_WARNINGS] + [f"There are {rest} more of the like."] * (rest > 0)
-    lines += [f"These meshes are left out: {', '.join(dict.fromkeys(skipped))}."] * bool(skipped)
-    lines += [f"These are not supported, and are ignored: {', '.join(ignored)}."] * bool(ignored)
+def _emit_warning(warnings: list[str], skipped: list[str]) -> None:
+    """One warning, with a line for each thing that changes the physics."""
+    lines = [f"These meshes are left out: {', '.join(dict.fromkeys(skipped))}."] * bool(skipped)
+    lines += dict.fromkeys(warnings)
+    if (rest := len(lines) - MAX_WARNINGS) > 0:
+        lines[MAX_WARNINGS:] = [f"There are {rest} more."]
     if lines:
-        warn(" ".join(lines))
+        warn("\n".join(lines))

@@ -11,12 +11,14 @@ from diffphys.io.robots.mesh_search import MeshSearch
 from diffphys.io.robots.xml import Element
 from diffphys.math.scipy_rotation import rotation_type, towards
 from diffphys.presets.robot.description import (
+    Attachment,
     Geom,
     Inertial,
     Mimic,
     RobotJoint,
     RobotLink,
     RobotModel,
+    Surface,
     make_transform,
 )
 from diffphys.rigid.parts import WATER_DENSITY
@@ -65,7 +67,9 @@ def _read_link(element: Element, meshes: MeshSearch, model: RobotModel) -> Robot
     contact = element.child("contact").child("lateral_friction")
     friction = contact.number("value") if contact.has("value") else None
     shapes = [(_read_shape(each, meshes), _origin(each)) for each in element.all("collision")]
-    geoms = [Geom(shape, frame, friction=friction) for shape, frame in shapes if shape]
+    geoms = [
+        Geom(shape, frame, surface=Surface(friction), link=name) for shape, frame in shapes if shape
+    ]
     if inertial := next(iter(element.all("inertial")), None):
         given = inertial.child("inertia")
         tensor = np.array([[given.number(key, 0.0) for key in row] for row in INERTIA_ATTRIBUTES])
@@ -80,7 +84,33 @@ def _read_link(element: Element, meshes: MeshSearch, model: RobotModel) -> Robot
             if shape
         )
         model.warnings += [f'"{name}" has no <inertial>, and is as dense as water.'] * bool(geoms)
+    model.appearances += _read_visuals(element, meshes)
+    for tag in (child.tag for child in element.child("contact").children):
+        if tag != "lateral_friction":
+            model.drop(f"<{tag}> in <contact>", "contact keeps its default there")
     return RobotLink(name, None, np.eye(4), mass, geoms)
+
+
+def _read_visuals(link: Element, meshes: MeshSearch) -> list[Attachment]:
+    """A link's visual shapes, or none if any cannot be used. No mesh is read."""
+    name, found = link.text("name"), []
+    try:
+        for number, visual in enumerate(link.all("visual")):
+            for mesh in visual.child("geometry").all("mesh")[:1]:
+                scale = mesh.numbers("scale", (1, 1, 1), (1, 3)) * np.ones(3)
+                fields: dict[str, Any] = {
+                    "file": meshes.find(mesh.text("filename")),
+                    "scale": scale,
+                }
+                break
+            else:
+                fields = {"shape": _read_shape(visual, meshes)}
+            if not (fields.get("file") or fields.get("shape")):
+                return []
+            found.append(Attachment(f"{name}_visual{number}", name, _origin(visual), fields))
+    except DiffphysError:
+        return []
+    return found
 
 
 def _read_shape(collision: Element, meshes: MeshSearch) -> Shape | None:
@@ -90,9 +120,9 @@ def _read_shape(collision: Element, meshes: MeshSearch) -> Shape | None:
     element = found[0]
     shape: Shape | None
     if element.tag == "mesh":
-        shape = meshes.hull(
-            element, element.text("filename"), element.numbers("scale", (1, 1, 1), (1, 3))
-        )
+        file, scale = element.text("filename"), element.numbers("scale", (1, 1, 1), (1, 3))
+        with located(element.label):
+            shape = meshes.hull(file, scale)
     elif element.tag == "box":
         shape = Box(element.numbers("size", counts=[3]))
     elif element.tag == "sphere":
@@ -147,10 +177,14 @@ def _joint_fields(joint: Element, kind: str, model: RobotModel) -> dict[str, Any
         for key in ("damping", "friction", "armature")
         if dynamics.has(key)
     }
+    if (effort := limit.number("effort", 0.0)) > 0:
+        fields["effort_limit"] = effort
     limits = {key: limit.number(key, 0.0) for key in ("lower", "upper")}
     if kind not in ("revolute", "prismatic"):
         return fields
     if any(map(limit.has, limits)) and limits["lower"] <= limits["upper"]:
+        if limits["lower"] == limits["upper"]:
+            model.warnings.append(f'"{joint.text("name")}" has a range of zero, and is locked.')
         return fields | limits
     model.warnings.append(f'"{joint.text("name")}" has no range, and moves freely.')
     return fields

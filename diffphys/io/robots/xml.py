@@ -1,6 +1,7 @@
-"""An XML reader that keeps line numbers for errors, and tracks which contents were read."""
+"""An XML reader that keeps line numbers for errors."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,8 @@ from xml.parsers import expat
 
 import numpy as np
 
-from diffphys.scene.atomic_io import read_text
-from diffphys.scene.errors import DiffphysError, located, quoted
+from diffphys.scene.atomic_io import decode, read_bytes
+from diffphys.scene.errors import DiffphysError, quoted
 
 MAX_DEPTH = 200
 
@@ -19,25 +20,25 @@ class Element:
     tag: str
     attributes: dict[str, str]
     location: str
-    """The element's line number, preceded by its file's name if that file was included."""
-    accessed: set[str]
-    """Each "tag attribute" and "tag/child" that was looked up. The whole document shares it."""
+    """The element's line."""
     children: list["Element"] = field(default_factory=list)
 
-    def error(self, message: str) -> DiffphysError:
+    @property
+    def label(self) -> str:
         name = f' "{self.attributes["name"]}"' if "name" in self.attributes else ""
-        return DiffphysError(f"{self.location}: <{self.tag}>{name}: {message}")
+        return f"{self.location}: <{self.tag}>{name}"
+
+    def error(self, message: str) -> DiffphysError:
+        return DiffphysError(f"{self.label}: {message}")
 
     def all(self, *tags: str) -> list["Element"]:
-        self.accessed.update(f"{self.tag}/{tag}" for tag in tags)
         return [child for child in self.children if child.tag in tags]
 
     def child(self, tag: str) -> "Element":
         """The first child with this tag, or an empty element if there is none."""
-        return next(iter(self.all(tag)), Element(tag, {}, self.location, self.accessed))
+        return next(iter(self.all(tag)), Element(tag, {}, self.location))
 
     def has(self, name: str) -> bool:
-        self.accessed.add(f"{self.tag} {name}")
         return name in self.attributes
 
     def text(self, name: str, default: str | None = None) -> str:
@@ -78,27 +79,21 @@ class Element:
             raise self.error(f"{name} has no length.")
         return vector / np.linalg.norm(vector)
 
-    def unread(self) -> Iterator[str]:
-        """The attributes and children that were never looked up, in this element and below it."""
-        for name in self.attributes:
-            if f"{self.tag} {name}" not in self.accessed and not name.startswith(("name", "xmlns")):
-                yield f"{self.tag} {name}"
-        for child in self.children:
-            yield from (
-                child.unread() if f"{self.tag}/{child.tag}" in self.accessed else [f"<{child.tag}>"]
-            )
+
+def xml_text(path: Path) -> str:
+    """The text of a file, which is Unicode unless its declaration names another encoding."""
+    content = read_bytes(path)
+    declared = re.match(rb"""\s*<\?xml[^>]*encoding=["']((?!utf)[\w-]+)""", content, re.IGNORECASE)
+    return (
+        decode(content, declared[1].decode() if declared else None).rstrip().rstrip("\0").lstrip()
+    )
 
 
-def read_xml(path: Path, accessed: set[str] | None = None) -> Element:
-    """Parse a file. For an included file, `accessed` is the set of the including document."""
-    label = "" if accessed is None else f"{path.name}, "
-    parser = expat.ParserCreate()
-    stack = [Element("", {}, "", set() if accessed is None else accessed)]
+def parse_xml(text: str) -> Element:
+    parser, stack = expat.ParserCreate(), [Element("", {}, "")]
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        element = Element(
-            tag, attributes, f"{label}line {parser.CurrentLineNumber}", stack[0].accessed
-        )
+        element = Element(tag, attributes, f"line {parser.CurrentLineNumber}")
         if tag.startswith("xacro:"):
             raise element.error("this is a xacro file. Expand it with xacro first.")
         if len(stack) > MAX_DEPTH:
@@ -114,27 +109,7 @@ def read_xml(path: Path, accessed: set[str] | None = None) -> Element:
     parser.StartElementHandler, parser.EntityDeclHandler = start, reject_entity
     parser.EndElementHandler = lambda _: stack.pop()
     try:
-        parser.Parse(read_text(path).rstrip().rstrip("\0").lstrip(), True)
+        parser.Parse(text, True)
     except expat.ExpatError as error:
         raise DiffphysError(f"is not valid XML: {error}.") from None
     return stack[0].children[0]
-
-
-def expand_includes(element: Element, folders: list[Path], included: set[Path]) -> None:
-    """Replace MJCF's <include> elements, in place, with the contents of their files."""
-    children = []
-    for child in element.children:
-        if child.tag != "include":
-            expand_includes(child, folders, included)
-            children.append(child)
-            continue
-        paths = [(folder / child.text("file")).resolve() for folder in folders]
-        path = next((path for path in paths if path.exists()), paths[0])
-        if path in included:
-            raise child.error(f"{path.name} is included twice, or includes itself.")
-        included.add(path)
-        with located(path):
-            root = read_xml(path, element.accessed)
-        expand_includes(root, [folders[0], path.parent], included)
-        children += root.children
-    element.children = children

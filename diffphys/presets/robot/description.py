@@ -80,6 +80,36 @@ class Inertial(NamedTuple):
         return Inertial(self.mass * factor, self.center, self.inertia * factor)
 
 
+class Surface(NamedTuple):
+    """What decides whether two geoms collide, and with which friction, by MuJoCo's rules."""
+
+    friction: float | None = None
+    spinning_friction: float = 0.0
+    rolling_friction: float = 0.0
+    dimensions: int = 3
+    """MJCF's condim: 1 for no friction, 3 for sliding, 4 with spinning, and 6 with rolling."""
+    priority: int = 0
+    bits: tuple[int, int] = (1, 1)
+    """MJCF's contype and conaffinity."""
+
+    def meets(self, other: "Surface") -> bool:
+        return bool(self.bits[0] & other.bits[1] or other.bits[0] & self.bits[1])
+
+    def mixed(self, other: "Surface") -> "Surface":
+        """The surface of higher priority, or else the larger of each number."""
+        if self.priority != other.priority:
+            return max(self, other, key=lambda own: own.priority)
+        given = [own.friction for own in (self, other) if own.friction is not None]
+        return Surface(max(given, default=None), *map(max, self[1:5], other[1:5]))
+
+    @property
+    def coefficients(self) -> tuple[float | None, float, float]:
+        """Those of sliding, spinning and rolling friction that act."""
+        spinning = self.spinning_friction * (self.dimensions > 3)
+        sliding = self.friction if self.dimensions > 1 else 0.0
+        return sliding, spinning, self.rolling_friction * (self.dimensions > 4)
+
+
 class Geom(NamedTuple):
     """A collision shape, placed in its link's frame."""
 
@@ -87,11 +117,36 @@ class Geom(NamedTuple):
     """None for a plane, whose normal is the frame's z."""
     frame: np.ndarray
     name: str = ""
-    friction: float | None = None
-    bits: tuple[int, int] = (1, 1)
-    """MJCF's contype and conaffinity."""
-    frictionless: bool = False
-    """MJCF's condim="1". A contact has no friction if both of its geoms are frictionless."""
+    surface: Surface = Surface()
+    link: str | None = None
+    """The link that has it in the file, or None for the world."""
+    number: int = -1
+    """It identifies the geom in `RobotModel.explicit_pairs`."""
+
+
+class Attachment(NamedTuple):
+    """A `Site` or an `Appearance`, placed in the frame of a link or of the world."""
+
+    name: str
+    link: str | None
+    frame: np.ndarray
+    fields: dict[str, Any]
+    """Further keywords of its part."""
+
+
+class Loop(NamedTuple):
+    """A constraint that holds two frames together: their origins, and in a weld their axes too."""
+
+    name: str
+    ends: tuple[Attachment, Attachment]
+    weld: bool
+
+
+class RobotKeyframe(NamedTuple):
+    name: str
+    values: dict[tuple[str, str, str], Any]
+    """By the kind of thing ("link", "joint", "tendon" or "actuator"), its name and the field. A
+    link's pose and velocities are in the frame of the robot's base."""
 
 
 class RobotJoint(NamedTuple):
@@ -119,6 +174,8 @@ class RobotLink:
     axes: list[RobotJoint] = field(default_factory=list)
     """The joints from the parent to this link, in order. With none, it is welded or floating."""
     floating: bool = False
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Further keywords of its body."""
 
 
 class Mimic(NamedTuple):
@@ -137,13 +194,29 @@ class RobotModel:
     scenery: list[Geom] = field(default_factory=list)
     """The geoms that are fixed to the world."""
     mimics: list[Mimic] = field(default_factory=list)
-    actuators: list[dict[str, Any]] = field(default_factory=list)
-    excluded_pairs: list[tuple[str, str]] = field(default_factory=list)
+    loops: list[Loop] = field(default_factory=list)
+    sites: list[Attachment] = field(default_factory=list)
+    appearances: list[Attachment] = field(default_factory=list)
+    tendons: list[dict[str, Any]] = field(default_factory=list)
+    """The keywords of each one's part."""
+    actuators: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    """What each drives ("joint", "tendon" or "site"), and the keywords of its part."""
+    keyframes: list[RobotKeyframe] = field(default_factory=list)
+    medium: dict[str, Any] | None = None
+    excluded_pairs: set[frozenset[str | None]] = field(default_factory=set)
     """The pairs of links that must not collide."""
+    explicit_pairs: dict[frozenset[int], Surface] = field(default_factory=dict)
+    """The pairs of geoms that collide whatever the rules say."""
+    parents_collide: bool = False
+    """Whether a link collides with the link that it is jointed to."""
+    fixed_parents_collide: bool = False
+    """Whether it does so if that link does not move."""
     gravity: np.ndarray | None = None
     merge_fixed: bool = True
     self_collision: bool = False
     contact_enabled: bool = True
-    ignored: list[str] = field(default_factory=list)
-    """The unsupported features that the file uses, for a warning."""
     warnings: list[str] = field(default_factory=list)
+    """A sentence for each thing in the file that is doubtful, or that is dropped and matters."""
+
+    def drop(self, what: str, effect: str) -> None:
+        self.warnings.append(f"{what} is not supported, so {effect}.")

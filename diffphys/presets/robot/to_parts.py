@@ -1,111 +1,163 @@
 """Converting a robot's tree of links into the parts of a scene."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from diffphys.geometry.compound import Compound
 from diffphys.geometry.shape import Shape
-from diffphys.math.scipy_rotation import rotation_type, towards
+from diffphys.math.scipy_rotation import as_rotation, rotation_type, towards
 from diffphys.presets.robot.description import (
+    Attachment,
     Geom,
     Inertial,
+    Loop,
     Mimic,
     RobotJoint,
+    RobotKeyframe,
     RobotLink,
     RobotModel,
     make_transform,
     transform_to_pose,
 )
-from diffphys.rigid.parts import Body, Pair, Plane
+from diffphys.presets.robot.pairs import PlacedBody, body_frictions, contact_pairs
+from diffphys.rigid.parts import Body, Plane
+from diffphys.rigid.sites import Site
 from diffphys.scene.errors import DiffphysError
 from diffphys.scene.fields import POSE
+from diffphys.scene.keyframe import Keyframe
 from diffphys.scene.parts import WORLD, Part
-from diffphys.systems.joints.parts import JOINTS, Actuator, FixedJoint, Gear, Joint
+from diffphys.systems.appearance.system import Appearance
+from diffphys.systems.joints.actuators import Actuator
+from diffphys.systems.joints.parts import JOINTS, FixedJoint, Gear, Joint, PointJoint, Tendon
+from diffphys.systems.medium.system import Medium
 
 
-class PlacedBody(NamedTuple):
-    """A body or a plane that has been added to the parts, with its frame in the world."""
+class Host(NamedTuple):
+    """The link into which another has been merged, and that one's frame in it."""
 
-    name: str
+    link: str | None
     frame: np.ndarray
-    geoms: list[Geom]
-    weld: str | None
-    """The root of the group of moving bodies that it is welded to, or None if it is static.
-
-    This corresponds to MuJoCo's body_weldid.
-    """
-    parent_weld: str | None = None
-    """The `weld` of the group that its own group is jointed to."""
-    of_robot: bool = True
 
 
-def merge_fixed_links(model: RobotModel) -> list[RobotLink]:
-    """Merge welded links into their parents, and return the links that remain.
+def merge_fixed_links(model: RobotModel) -> tuple[list[RobotLink], dict[str | None, Host]]:
+    """Merge welded links into their parents. Returns the links that remain, and each one's host.
 
     A welded link without mass is always merged, and one with mass only if `model.merge_fixed` is
-    set. `model.excluded_pairs` is updated to name the remaining links.
+    set.
     """
     kept: dict[str, RobotLink] = {}
-    hosts: dict[str | None, tuple[str | None, np.ndarray]] = {None: (None, np.eye(4))}
+    hosts: dict[str | None, Host] = {None: Host(None, np.eye(4))}
     for link in model.links:
-        host_name = hosts[link.parent][0]
-        frame = hosts[link.parent][1] @ link.frame
-        if (
-            host_name is None
-            or link.axes
-            or link.floating
-            or (link.mass.mass > 0 and not model.merge_fixed)
-        ):
+        host_name, frame = hosts[link.parent].link, hosts[link.parent].frame @ link.frame
+        stays = link.axes or link.floating or (link.mass.mass > 0 and not model.merge_fixed)
+        if host_name is None or stays:
             kept[link.name] = replace(link, parent=host_name, frame=frame)
-            hosts[link.name] = link.name, np.eye(4)
+            hosts[link.name] = Host(link.name, np.eye(4))
             continue
-        host, hosts[link.name] = kept[host_name], (host_name, frame)
+        host, hosts[link.name] = kept[host_name], Host(host_name, frame)
         host.mass = Inertial.combine([host.mass, link.mass.transformed(frame)])
         host.geoms = host.geoms + [geom._replace(frame=frame @ geom.frame) for geom in link.geoms]
-    model.excluded_pairs = [
-        (str(hosts.get(a, (a,))[0]), str(hosts.get(b, (b,))[0])) for a, b in model.excluded_pairs
-    ]
-    return list(kept.values())
+    return list(kept.values()), hosts
 
 
 class PartBuilder:
     """Makes the parts of a robot whose base frame is `base`, and holds them in `parts`."""
 
     def __init__(self, model: RobotModel, base: np.ndarray, prefix: str) -> None:
-        self.model, self.prefix, self.taken = model, prefix, {WORLD}
+        self.model, self.base, self.prefix, self.taken = model, base, prefix, {WORLD}
         self.parts: list[Part] = []
-        self.joints: dict[str, str] = {}
-        links = merge_fixed_links(model)
-        names = [self._unique_name(link.name, "link") for link in links]
-        self.initial_positions = {
-            mimic.follower: mimic.offset for mimic in model.mimics if mimic.offset
-        }
+        self.names: dict[tuple[str, str], str] = {}
+        """The name of each part, by its kind and its name in the file."""
+        links, self.hosts = merge_fixed_links(model)
+        names = [self._name("link", link.name) for link in links]
+        self.initial_positions = _mimicked_positions(model)
         self.placed: dict[str | None, PlacedBody] = {None: PlacedBody(WORLD, base, [], None)}
         for name, link in zip(names, links, strict=True):
             self.placed[link.name] = self._add_link(name, link, self.placed[link.parent])
         self.parts += map(self._gear, model.mimics)
-        self.parts += map(self._actuator, model.actuators)
-        scenery = [
-            self._add_scenery(geom, base, number) for number, geom in enumerate(model.scenery)
-        ]
+
+        # A part keeps the file's name unless one that was named before it has that name.
+        for _, fields in sorted(model.actuators, key=lambda own: own[0] != "joint"):
+            self._name("actuator", fields["name"], "motor")
+        scenery = [self._add_scenery(geom, number) for number, geom in enumerate(model.scenery)]
         colliding = [each for each in (*self.placed.values(), *scenery) if each.geoms]
-        self.parts += self._pairs(colliding)
+        jointed = {frozenset((p.a, p.b)) for p in self.parts if isinstance(p, Joint)}
+        self.parts += contact_pairs(model, colliding, jointed)
+        self.parts += [
+            Site(self._name("site", own.name), **self._on_host(own)) for own in model.sites
+        ]
+        self.parts += map(self._tendon, model.tendons)
+        self.parts += [self._actuator(*own) for own in model.actuators]
+        self.parts += filter(None, map(self._loop, model.loops))
+        self.parts += (
+            [Medium(self._unique_name("medium", "fluid"), **model.medium)] if model.medium else []
+        )
+        for own in (own for own in model.appearances if self.hosts[own.link].link):
+            self.parts.append(
+                Appearance(self._unique_name(own.name, "visual"), **self._on_host(own))
+            )
+        self.parts += map(self._keyframe, model.keyframes)
 
     def _gear(self, mimic: Mimic) -> Gear:
         follower, leader, ratio, offset = mimic
-        if leader not in self.joints:
+        if ("joint", leader) not in self.names:
             raise DiffphysError(f'"{follower}" mimics "{leader}", which is no joint that moves.')
-        name = self._unique_name(f"{follower}_mimic", "gear")
-        return Gear(name, self.joints[leader], self.joints[follower], ratio=ratio, offset=offset)
+        ends = self.names["joint", leader], self.names["joint", follower]
+        return Gear(
+            self._unique_name(f"{follower}_mimic", "gear"), *ends, ratio=ratio, offset=offset
+        )
 
-    def _actuator(self, fields: dict[str, Any]) -> Actuator:
-        name = self._unique_name(fields["name"], "motor")
-        return replace(Actuator(**fields), name=name, joint=self.joints[fields["joint"]])
+    def _tendon(self, fields: dict[str, Any]) -> Tendon:
+        path: Any = fields["path"]
+        if isinstance(path, dict):
+            path = {self.names["joint", name]: weight for name, weight in path.items()}
+        else:
+            path = [self.names["site", name] for name in path]
+        return Tendon(**fields | {"name": self._name("tendon", fields["name"]), "path": path})
+
+    def _actuator(self, kind: str, fields: dict[str, Any]) -> Actuator:
+        names = {
+            "name": self.names["actuator", fields["name"]],
+            "joint": self.names[kind, fields["joint"]],
+        }
+        return Actuator(**fields | names)
+
+    def _loop(self, loop: Loop) -> Joint | None:
+        """None if nothing that it holds can move."""
+        a, b = map(self._on_host, loop.ends)
+        if a["body"] == b["body"] or not any(
+            self.placed[self.hosts[e.link].link].weld for e in loop.ends
+        ):
+            return None
+        fields = {"anchor_a": a["position"], "anchor_b": b["position"], "collide": True}
+        fields |= {"frame_a": a["orientation"], "frame_b": b["orientation"]} if loop.weld else {}
+        kind, name = FixedJoint if loop.weld else PointJoint, self._unique_name(loop.name, "loop")
+        return kind(name, a["body"], b["body"], closes_loop=True, **fields)
+
+    def _keyframe(self, keyframe: RobotKeyframe) -> Keyframe:
+        floating = {link.name for link in self.model.links if link.floating}
+        rotation, values = rotation_type().from_matrix(self.base[:3, :3]), {}
+        for (kind, name, field), value in keyframe.values.items():
+            if kind == "link" and field == "orientation":
+                value = (rotation * as_rotation(value)).as_quat(scalar_first=True)
+            elif kind == "link":
+                value = rotation.apply(value) + self.base[:3, 3] * (field == "position")
+            if kind != "link" or name in floating:
+                values[f"{self.names[kind, name]}.{field}"] = value
+        return Keyframe(keyframe.name, values)
+
+    def _on_host(self, attachment: Attachment) -> dict[str, Any]:
+        """The keywords that place an attachment on the body that has its link."""
+        link, frame = self.hosts[attachment.link]
+        pose = _pose_fields((self.base if link is None else frame) @ attachment.frame)
+        return {"body": self.placed[link].name, **pose, **attachment.fields}
+
+    def _name(self, kind: str, name: str, suffix: str | None = None) -> str:
+        self.names[kind, name] = self._unique_name(name, suffix or kind)
+        return self.names[kind, name]
 
     def _unique_name(self, wanted: str, kind: str) -> str:
         name = self.prefix + re.sub(r"[.\[\]]", "_", wanted.strip())
@@ -115,8 +167,6 @@ class PartBuilder:
         return name
 
     def _add_link(self, name: str, link: RobotLink, parent: PlacedBody) -> PlacedBody:
-        if any(geom.shape is None for geom in link.geoms):
-            raise DiffphysError(f'"{link.name}" has a plane, which only the world can have.')
         frame = self._add_joints(name, link, parent)
         starts_weld = bool(link.axes or link.floating)
         if not starts_weld and parent.weld:
@@ -132,6 +182,7 @@ class PartBuilder:
                 **_pose_fields(frame),
                 **inertia,
                 **self._contact_fields(link.geoms),
+                **link.fields,
             )
         )
         welds = (name, parent.weld) if starts_weld else (parent.weld, parent.parent_weld)
@@ -142,14 +193,15 @@ class PartBuilder:
         frame = parent.frame @ link.frame
         previous = (parent.name, parent.frame if parent.name != WORLD else np.eye(4))
         for axis in link.axes:
-            joint = self.joints[axis.name] = self._unique_name(axis.name, "joint")
+            joint = self._name("joint", axis.name)
             body = name if axis is link.axes[-1] else self._unique_name(f"{axis.name}_link", "link")
             joint_frame = make_transform(
                 axis.anchor,
                 None if axis.kind == "point_joint" else towards(axis.direction, (1, 0, 0)),
             )
             zero = frame @ joint_frame @ _joint_transform(axis, -axis.reference)
-            start = _joint_transform(axis, self.initial_positions.get(axis.name, axis.reference))
+            position = self.initial_positions.get(axis.name, axis.reference)
+            start = _joint_transform(axis, position)
             frame = zero @ start @ np.linalg.inv(joint_frame)
             anchor_a, frame_a = transform_to_pose(np.linalg.inv(previous[1]) @ zero)
             anchor_b, frame_b = transform_to_pose(joint_frame)
@@ -159,6 +211,8 @@ class PartBuilder:
                 "anchor_b": anchor_b,
                 "frame_b": frame_b,
             }
+            if axis.kind == "hinge" and (revolutions := round(position / (2 * np.pi))):
+                anchors["revolutions"] = revolutions
             self.parts.append(JOINTS[axis.kind](joint, previous[0], body, **anchors, **axis.fields))
             if body != name:
                 self.parts.append(Body(body, None, massless=True, **_pose_fields(frame)))
@@ -180,15 +234,11 @@ class PartBuilder:
         return {"mass": mass, "center_of_mass": center, "inertia": inertia}
 
     def _contact_fields(self, geoms: list[Geom]) -> dict[str, Any]:
-        if len({(geom.friction, geom.bits, geom.frictionless) for geom in geoms}) > 1:
-            self.model.ignored.append("differences in friction or collision bits within a body")
-        return {"friction": _max_friction(geoms)} | (
-            {} if self.model.contact_enabled else {"mask": 0}
-        )
+        return body_frictions(geoms) | ({} if self.model.contact_enabled else {"mask": 0})
 
-    def _add_scenery(self, geom: Geom, base: np.ndarray, number: int) -> PlacedBody:
+    def _add_scenery(self, geom: Geom, number: int) -> PlacedBody:
         name = self._unique_name(geom.name or f"scenery{number}", "geom")
-        frame = base @ geom.frame
+        frame = self.base @ geom.frame
         normal, surface = frame[:3, 2], self._contact_fields([geom])
         if geom.shape is None:
             self.parts.append(Plane(name, normal=normal, offset=normal @ frame[:3, 3], **surface))
@@ -198,33 +248,13 @@ class PartBuilder:
             )
         return PlacedBody(name, frame, [geom], None, of_robot=False)
 
-    def _pairs(self, colliding: list[PlacedBody]) -> Iterator[Pair]:
-        """The pairs whose contact differs from the default, by MuJoCo's rules.
 
-        Bodies do not collide if they are welded together, are parent and child, are excluded, or
-        have no collision bits in common. Of two friction coefficients, the larger applies.
-        """
-        known = [pair for pair in self.model.excluded_pairs if set(pair) <= self.placed.keys()]
-        excluded_pairs = {frozenset(self.placed[name].name for name in pair) for pair in known}
-        jointed = {frozenset((p.a, p.b)) for p in self.parts if isinstance(p, Joint)}
-        for a, b in combinations(colliding if self.model.contact_enabled else [], 2):
-            if not (a.weld or b.weld) or frozenset((a.name, b.name)) in jointed:
-                continue
-            adjacent = (
-                a.weld and b.weld and (a.weld in (b.weld, b.parent_weld) or b.weld == a.parent_weld)
-            )
-            can_collide = any(
-                g.bits[0] & h.bits[1] or h.bits[0] & g.bits[1] for g in a.geoms for h in b.geoms
-            )
-            can_collide &= self.model.self_collision or not (a.of_robot and b.of_robot)
-            name = f"{a.name}/{b.name}"
-            frictions = {_max_friction(a.geoms), _max_friction(b.geoms)}
-            if adjacent or not can_collide or frozenset((a.name, b.name)) in excluded_pairs:
-                yield Pair(a.name, b.name, name=name, enabled=False)
-            elif all(geom.frictionless for geom in a.geoms + b.geoms):
-                yield Pair(a.name, b.name, name=name, friction=0.0)
-            elif len(frictions - {None}) > 1:
-                yield Pair(a.name, b.name, name=name, friction=_max_friction(a.geoms + b.geoms))
+def _mimicked_positions(model: RobotModel) -> dict[str, float]:
+    """The position at which each joint starts, so that it agrees with any that it mimics."""
+    positions = {axis.name: axis.reference for link in model.links for axis in link.axes}
+    for follower, leader, ratio, offset in model.mimics * len(model.mimics):
+        positions[follower] = ratio * positions.get(leader, 0.0) + offset
+    return positions
 
 
 def _joint_transform(axis: RobotJoint, position: float) -> np.ndarray:
@@ -238,12 +268,8 @@ def _pose_fields(frame: np.ndarray) -> dict[str, Any]:
     return dict(zip(POSE, transform_to_pose(frame), strict=True))
 
 
-def _max_friction(geoms: list[Geom]) -> float | None:
-    return max((geom.friction for geom in geoms if geom.friction is not None), default=None)
-
-
 def _body_shape(geoms: list[Geom]) -> Shape | None:
-    if len(geoms) == 1 and np.allclose(geoms[0].frame, np.eye(4), atol=1e-9):
+    if len(geoms) == 1 and np.allclose(geoms[0].frame, np.eye(4), atol=1e-7):
         return geoms[0].shape
     return (
         Compound([(geom.shape, *transform_to_pose(geom.frame)) for geom in geoms])

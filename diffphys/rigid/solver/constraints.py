@@ -87,7 +87,41 @@ class LinearSolver(Protocol):
         """Solve (H + diag(gain)) x = force - H shift, where `shift` and the gain are the axes'."""
 
 
-class TreeConstraints(ABC, Generic[Mode]):
+class RowConstraints(ABC, Generic[Mode]):
+    """Rows that are stacked on single rates, such as a limit and a motor on the axis of a joint."""
+
+    inverse_mass: Array
+    """An upper bound on the inverse effective mass of each rate."""
+    rate: Array
+    """Each rate before the solve."""
+    guess: Array | None
+    """The impulses of the rows, `(rows, rates, worlds)`, or None if there are no rows."""
+    bounded: bool
+    """Whether the law has more than one piece."""
+
+    @abstractmethod
+    def after(self, change: SpatialVector, guess: Array | None) -> Self:
+        """The same constraints with another guess, once sweeps have changed the velocities."""
+
+    @abstractmethod
+    def mode(self, impulses: Array, rate: Array) -> tuple[Mode, Array]:
+        """The mode at an iterate, and for each world by how much it violates the law, in rad/s."""
+
+    @abstractmethod
+    def law(self, mode: Mode, rate: Array) -> AxisLaw:
+        """The linear law of a mode."""
+
+
+class CoupledRows(RowConstraints[Mode]):
+    """Rows on rates that are linear in the velocities of several bodies and axes, as a tendon's."""
+
+    on_bodies: Array
+    """The Jacobian for the bodies' twists, `(rates, bodies, 6, worlds)`."""
+    on_axes: Array
+    """The Jacobian for the axes' rates, `(rates, axes, worlds)`."""
+
+
+class TreeConstraints(RowConstraints[Mode]):
     """Kinematic trees, with the rows on their axes and the equalities between them."""
 
     links: Links
@@ -95,14 +129,6 @@ class TreeConstraints(ABC, Generic[Mode]):
     arm: Vec3
     offset: Array
     """For each link, the change of its twist relative to its parent that the locked axes need."""
-    inverse_mass: Array
-    """An upper bound on the inverse effective mass of each axis."""
-    rate: Array
-    """The rate of each axis before the solve."""
-    guess: Array | None
-    """The impulses of the axes' rows, `(rows, axes, worlds)`, or None if there are no rows."""
-    bounded: bool
-    """Whether the law has more than one piece."""
     equalities: Equalities | None
     expected: SpatialVector | None
     """A guess of the change of the bodies' velocities, from all constraints together."""
@@ -112,20 +138,8 @@ class TreeConstraints(ABC, Generic[Mode]):
         """The rate of each axis at these velocities of the bodies."""
 
     @abstractmethod
-    def after(self, change: SpatialVector, guess: Array | None) -> Self:
-        """The same constraints with another guess, once sweeps have changed the velocities."""
-
-    @abstractmethod
     def factor_trees(self, trees: Articulations, gain: Array | None) -> LinearSolver:
         """The solver for the case of no points, in which H is the joint-space mass matrix."""
-
-    @abstractmethod
-    def mode(self, impulses: Array, rate: Array) -> tuple[Mode, Array]:
-        """The mode at an iterate, and for each world by how much it violates the law, in rad/s."""
-
-    @abstractmethod
-    def law(self, mode: Mode, rate: Array) -> AxisLaw:
-        """The linear law of a mode."""
 
 
 class Block(Protocol[Iterate]):
@@ -147,7 +161,13 @@ class Block(Protocol[Iterate]):
         """The impulses at its points."""
 
 
-Constraints = PointConstraints | TreeConstraints[Any] | Block[Any]
+Constraints = PointConstraints | RowConstraints[Any] | Block[Any]
+
+
+class RowSolution(NamedTuple):
+    rate: Array
+    """Each rate after the solve."""
+    impulses: Array
 
 
 class TreeSolution(NamedTuple):
@@ -162,6 +182,6 @@ class Solution(NamedTuple):
     change: SpatialVector
     """The change of the bodies' velocities."""
     impulses: dict[str, Any]
-    """By the name of each system: the impulses at its points, or its `TreeSolution`."""
+    """By the name of each system: the impulses at its points, or a solution of its rows."""
     residual: Array | None
     """For each world, in the units of `newton.TOLERANCE`. It is None if sweeps did all the work."""

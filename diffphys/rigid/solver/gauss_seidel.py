@@ -19,6 +19,7 @@ from diffphys.rigid.solver import newton
 from diffphys.rigid.solver.constraints import (
     Constraints,
     PointConstraints,
+    RowConstraints,
     Solution,
     TreeConstraints,
 )
@@ -33,7 +34,7 @@ def solve(
     bodies: Bodies, dynamic: np.ndarray, motion: Motion, constraints: Mapping[str, Constraints]
 ) -> Solution:
     """Solve the constraints of all systems together. `dynamic` marks the bodies that can move."""
-    exact = PointConstraints, TreeConstraints
+    exact = PointConstraints, RowConstraints
     blocks = {name: own for name, own in constraints.items() if not isinstance(own, exact)}
     if not blocks:
         return newton.solve(bodies, dynamic, motion, constraints)
@@ -41,15 +42,14 @@ def solve(
     if len(constraints) == 1:
         found = block.improve(block.start(), None)
         return Solution(block.change(found), {name: block.result(found)}, None)
-    ((other, joints),) = ((n, own) for n, own in constraints.items() if n != name)
-    assert isinstance(joints, TreeConstraints)
-
-    def solve_joints(trees: TreeConstraints[Any]) -> Solution:
-        return newton.solve(bodies, dynamic, motion, {other: trees})
+    rows = {n: own for n, own in constraints.items() if isinstance(own, RowConstraints)}
+    (joints,) = (own for own in rows.values() if isinstance(own, TreeConstraints))
 
     def iteration(last: tuple[Any, Solution]) -> tuple[Any, Solution]:
         found = block.improve(last[0], last[1].change)
-        new = solve_joints(joints.after(block.change(found), last[1].impulses[other].impulses))
+        change, old = block.change(found), last[1].impulses
+        after = {n: own.after(change, old[n].impulses) for n, own in rows.items()}
+        new = newton.solve(bodies, dynamic, motion, after)
         moved = jnp.abs(to_six_vector(new.change.plus(last[1].change, -1.0))).max((0, 1))
         return found, new._replace(residual=jax.lax.stop_gradient(moved))
 
@@ -58,10 +58,13 @@ def solve(
         return exceeds_tolerance(new[1].residual[None, None])
 
     found = block.start()
-    first = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: solve_joints(joints)))
+    first = jax.tree.map(
+        jnp.zeros_like, jax.eval_shape(lambda: newton.solve(bodies, dynamic, motion, rows))
+    )
     if joints.expected:
         first = first._replace(change=joints.expected.plus(block.change(found), -1.0))
-    first.impulses[other] = first.impulses[other]._replace(impulses=joints.guess)
+    for other, own in rows.items():
+        first.impulses[other] = first.impulses[other]._replace(impulses=own.guess)
     found, last = fixed_point(iteration, (found, first), block.iterations, not_converged)
     impulses = last.impulses | {name: block.result(found)}
     return Solution(last.change.plus(block.change(found)), impulses, last.residual)

@@ -10,7 +10,7 @@ from diffphys.backend.operations import product
 from diffphys.rigid.solver.active_points import ActivePoint, list_active
 from diffphys.rigid.solver.crba import mass_matrix
 from diffphys.rigid.solver.newton_problem import Iterate, NewtonProblem
-from diffphys.rigid.solver.tree_equations import AxisModes, MatrixQuality, TreeIterate
+from diffphys.rigid.solver.tree_equations import MatrixQuality, RowModes, TreeIterate
 
 State = TypeVar("State")
 
@@ -81,7 +81,7 @@ class PointState(NamedTuple):
 
 class ActiveIterate(NamedTuple):
     trees: TreeIterate
-    axis_modes: AxisModes | None
+    row_modes: RowModes
     twists: Array
     points: PointState
     """For each entry of the list."""
@@ -126,7 +126,7 @@ class OnlyActivePoints:
 
         start = -trees.generalised(trees.momenta(x.twists)), list(jnp.unstack(self.mass))
         (force, columns), linear = self.points.scan(linearise, start, x.points)
-        matrix, modes = jnp.stack(columns, 1), x.axis_modes
+        matrix, modes = jnp.stack(columns, 1), x.row_modes
         solve, quality = equations.matrix_solver(modes, matrix, self.problem.pattern)
         change = equations.step(modes, equations.residual(x.trees, modes, force), solve)
         length, left = rule.applied(quality)

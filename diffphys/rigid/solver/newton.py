@@ -19,6 +19,7 @@ from diffphys.math.implicit import implicit_root
 from diffphys.rigid.bodies import Bodies, Motion
 from diffphys.rigid.solver.constraints import (
     PointConstraints,
+    RowSolution,
     Solution,
     TreeSolution,
 )
@@ -52,10 +53,10 @@ def tolerance(dtype: Any) -> float:
 def solve(
     bodies: Bodies, dynamic: np.ndarray, motion: Motion, constraints: Mapping[str, Any]
 ) -> Solution:
-    """Solve any `PointConstraints`, and at most one `TreeConstraints`."""
+    """Solve any `PointConstraints`, and at most one `TreeConstraints` and one `CoupledRows`."""
     points = {n: own for n, own in constraints.items() if isinstance(own, PointConstraints)}
-    joints = next((own for name, own in constraints.items() if name not in points), None)
-    problem = NewtonProblem(bodies, dynamic, motion, joints, list(points.values()))
+    rows = {name: own for name, own in constraints.items() if name not in points}
+    problem = NewtonProblem(bodies, dynamic, motion, rows, list(points.values()))
     (found, wrenches), residual = implicit_root(
         lambda: _search(problem),
         problem.modes,
@@ -66,13 +67,15 @@ def solve(
     equations, trees = problem.equations, problem.trees
     twists = equations.twists(found.trees)
     impulses: dict[str, Any] = dict(zip(points, found.at_points, strict=True))
-    if joints:
-        transmitted = equations.transmitted(found.trees, wrenches - trees.momenta(twists))
-        name = next(name for name in constraints if name not in points)
-        impulses[name] = TreeSolution(
-            equations.rates(found.trees), found.trees.on_axes, transmitted[: len(joints.links.body)]
-        )
-    else:  # rounding in the linear solve must not change the bodies' total momentum
+    for name, rate in equations.rates(found.trees).items():
+        own = found.trees.rows.get(name)
+        impulses[name] = own and RowSolution(rate, own.impulses)
+        if (joints := problem.joints) and rows[name] is joints:
+            transmitted = equations.transmitted(found.trees, wrenches - trees.momenta(twists))
+            impulses[name] = TreeSolution(
+                rate, own and own.impulses, transmitted[: len(joints.links.body)]
+            )
+    if not rows:  # rounding in the linear solve must not change the bodies' total momentum
         twists += jax.lax.stop_gradient(problem.free_correction(twists, found.at_points))
     return Solution(to_spatial(trees.links.mean(twists, len(dynamic))), impulses, residual)
 

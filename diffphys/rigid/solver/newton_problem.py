@@ -4,6 +4,7 @@ The step's matrix is H = M + J^T G J, for the points' gains G. Sliding friction 
 unsymmetric. The residual here visits all points, and is what derivatives are taken of.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,18 +12,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.backend.operations import product, total
+from diffphys.backend.operations import product
 from diffphys.math.indexing import gather
 from diffphys.rigid.bodies import Bodies, Motion, response
 from diffphys.rigid.solver.active_points import list_active
-from diffphys.rigid.solver.constraints import LinearSolver, PointConstraints, TreeConstraints
+from diffphys.rigid.solver.constraints import (
+    LinearSolver,
+    PointConstraints,
+    RowConstraints,
+)
 from diffphys.rigid.solver.crba import mass_matrix
 from diffphys.rigid.solver.free_matrix import free_matrix
 from diffphys.rigid.solver.links import to_six_vector, to_spatial
 from diffphys.rigid.solver.point_rows import sparsity
 from diffphys.rigid.solver.tree_equations import (
-    AxisModes,
     MatrixQuality,
+    RowModes,
     TreeEquations,
     TreeIterate,
     TreeResidual,
@@ -35,7 +40,7 @@ class Iterate(NamedTuple):
 
 
 class Modes(NamedTuple):
-    of_axes: AxisModes | None
+    of_rows: RowModes
     of_points: list[Any]
 
 
@@ -51,19 +56,20 @@ class NewtonProblem:
         bodies: Bodies,
         dynamic: np.ndarray,
         motion: Motion,
-        joints: TreeConstraints[Any] | None,
+        rows: Mapping[str, RowConstraints[Any]],
         points: list[PointConstraints],
     ) -> None:
-        self.bodies, self.motion, self.joints = bodies, motion, joints
-        self.equations = TreeEquations(bodies, dynamic & bool(points), motion, joints)
+        self.bodies, self.motion = bodies, motion
+        self.equations = TreeEquations(bodies, dynamic & bool(points), motion, rows)
+        self.joints = self.equations.joints
         self.trees, self.zero = self.equations.trees, self.equations.zero[0]
         self.laws = [own.law for own in points]
-        self.rows = [self.equations.rows(own) for own in points]
+        self.rows = [self.equations.point_rows(own) for own in points]
         self.pattern = sparsity(self.trees.links, self.rows)
 
     @property
     def is_linear(self) -> bool:
-        return not self.laws and not (self.joints and self.joints.bounded)
+        return not self.laws and not any(own.bounded for own in self.equations.rows.values())
 
     def guess(self) -> Iterate:
         """The first iterate. If there are no joints, its velocities balance its impulses."""
@@ -103,17 +109,17 @@ class NewtonProblem:
         each = zip(self.laws, modes.of_points, self._speeds(x), strict=True)
         at_points = [law.impulse(mode, speed) for law, mode, speed in each]
         unbalanced = self.wrenches(at_points) - self.trees.momenta(self.equations.twists(x.trees))
-        of_axes = self.equations.varied(x.trees, modes.of_axes)
+        of_rows = self.equations.varied(x.trees, modes.of_rows)
         return Residual(
-            self.equations.residual(x.trees, of_axes, self.trees.generalised(unbalanced)),
+            self.equations.residual(x.trees, of_rows, self.trees.generalised(unbalanced)),
             jax.tree.map(jnp.subtract, at_points, x.at_points),
         )
 
     def step(self, modes: Modes, residual: Residual) -> tuple[Iterate, MatrixQuality]:
         """The change of the iterate that removes a residual."""
         gains = [law.gain(mode) for law, mode in zip(self.laws, modes.of_points, strict=True)]
-        solve, quality = self._linear_solver(modes.of_axes, gains)
-        change = self.equations.step(modes.of_axes, residual.trees, solve)
+        solve, quality = self._linear_solver(modes.of_rows, gains)
+        change = self.equations.step(modes.of_rows, residual.trees, solve)
         twists = self.trees.twists(change.velocity)
         at_points = [
             own - product(gain, rows.speeds(twists, own.shape[-2])[:, :, None], summed=-2)
@@ -126,7 +132,7 @@ class NewtonProblem:
         return [law.speed + rows.speeds(twists, law.speed.shape[-2]) for law, rows in each]
 
     def _linear_solver(
-        self, modes: AxisModes | None, gains: list[Array]
+        self, modes: RowModes, gains: list[Array]
     ) -> tuple[LinearSolver, MatrixQuality]:
         trees, exact = self.trees, MatrixQuality(self.zero, self.zero + 1)
         if not trees.links.size:
@@ -134,7 +140,7 @@ class NewtonProblem:
         if self.joints is None:
             matrix = free_matrix(trees, self.rows, gains)
         elif not gains:
-            return self.joints.factor_trees(trees, modes and total(modes.law.gains, 0)), exact
+            return self.joints.factor_trees(trees, self.equations.axis_gain(modes)), exact
         else:
             touching = [(gain != 0).any((2, 3)) for gain in gains]
             points = list_active(trees, self.rows, touching, gains, gains[0].shape[2])

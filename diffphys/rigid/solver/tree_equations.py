@@ -1,5 +1,6 @@
-"""The joints' part of Newton's method: the balance of momentum, the axes' rows, and equalities."""
+"""The joints' part of Newton's method: the balance of momentum, stacked rows, and equalities."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,49 +11,69 @@ from jax import Array
 
 from diffphys.backend.linear_algebra import determinant_sign, matmul, solve_sparse
 from diffphys.backend.operations import product, spread_to, total
-from diffphys.math.indexing import gather, look_up, padded
-from diffphys.math.vectors import Vec3, select
+from diffphys.math.indexing import concatenate, gather, look_up, padded
+from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import EYE, Bodies, Motion, at_bodies
 from diffphys.rigid.solver import equalities
 from diffphys.rigid.solver.constraints import (
     AxisLaw,
+    CoupledRows,
     LinearSolver,
     PointConstraints,
+    RowConstraints,
     TreeConstraints,
 )
+from diffphys.rigid.solver.equalities import Equalities
 from diffphys.rigid.solver.links import Articulations, Links, to_six_vector
 from diffphys.rigid.solver.point_rows import PointRows
 
 ROUNDING = 2.0
 """This many rounding errors are added to the diagonal of the matrix. Where rounding has swamped a
 light body's inertia, a step is then too short, and not too long."""
+LEAST_GAIN = 1e-9
+"""It keeps the softness of a coupled row finite, in units of the row's effective mass."""
+
+
+class RowIterate(NamedTuple):
+    impulses: Array
+    deviation: Array
+    """Each rate minus its `AxisLaw.reference`, without the rounding of a subtraction."""
 
 
 class TreeIterate(NamedTuple):
     velocity: Array
     """The change of the generalised velocity."""
-    on_axes: Array | None
+    rows: dict[str, RowIterate]
+    """By the name of each `RowConstraints` that has any rows."""
     of_equalities: Array | None
-    deviation: Array | None
-    """Each axis's rate minus its `AxisLaw.reference`, without the rounding of a subtraction."""
 
     def plus(self, change: "TreeIterate", length: Array) -> "TreeIterate":
         new: TreeIterate = jax.tree.map(lambda old, own: old + length * own, self, change)
-        return new._replace(deviation=select(length != 0, change.deviation, self.deviation))
+        for name, old in self.rows.items():
+            deviation = jnp.where(length != 0, change.rows[name].deviation, old.deviation)
+            new.rows[name] = new.rows[name]._replace(deviation=deviation)
+        return new
 
 
-class AxisModes(NamedTuple):
+class RowMode(NamedTuple):
     mode: Any
     law: AxisLaw
+
+
+RowModes = dict[str, RowMode]
+
+
+class RowResidual(NamedTuple):
+    impulses: Array
+    """Those of the linear law, minus those of the iterate."""
+    shift: Array
+    """The change of each rate that takes it to its reference."""
 
 
 class TreeResidual(NamedTuple):
     force: Array
     """The generalised impulse that the linear laws leave unbalanced."""
-    on_axes: Array | None
-    """The impulses of the linear laws, minus those of the iterate."""
-    shift: Array | None
-    """The change of each axis's rate that takes it to its reference."""
+    rows: dict[str, RowResidual]
     of_equalities: Array | None
 
 
@@ -67,9 +88,16 @@ class TreeEquations:
     """`free` marks the bodies that get a floating link if they have no joint."""
 
     def __init__(
-        self, bodies: Bodies, free: np.ndarray, motion: Motion, joints: TreeConstraints[Any] | None
+        self,
+        bodies: Bodies,
+        free: np.ndarray,
+        motion: Motion,
+        rows: Mapping[str, RowConstraints[Any]],
     ) -> None:
-        self.joints = joints
+        self.rows = rows
+        self.joints = joints = next(
+            (own for own in rows.values() if isinstance(own, TreeConstraints)), None
+        )
         self.zero = zero = jnp.zeros_like(motion.position.x[:1])
         links = (joints.links if joints else Links.none()).with_free_bodies(free)
         count = len(links.body)
@@ -78,12 +106,18 @@ class TreeEquations:
         if joints:
             axis, arm = joints.axis, padded(joints.arm.array, count)
             self.offset = padded(joints.offset, count)
-            if rows := joints.equalities:
-                self.equalities = rows._replace(on_links=padded(rows.on_links, count, axis=1))
+            if own := joints.equalities:
+                self.equalities = own._replace(on_links=padded(own.on_links, count, axis=1))
         self.trees = Articulations.at(links, axis, Vec3(arm), bodies, motion)
+        self.coupled = {
+            name: (jax.vmap(links.shares)(own.on_bodies), own.on_axes)
+            for name, own in rows.items()
+            if isinstance(own, CoupledRows)
+        }
+        """The Jacobians of any `CoupledRows`, for the links' twists and for the axes' rates."""
         self._link_of = partial(look_up, links.of_bodies(len(free)))
 
-    def rows(self, points: PointConstraints) -> PointRows:
+    def point_rows(self, points: PointConstraints) -> PointRows:
         return PointRows(tuple(map(self._link_of, points.sides)), points.axes, points.arms)
 
     def in_all_worlds(self, values: Array) -> Array:
@@ -98,80 +132,104 @@ class TreeEquations:
             of_roots = of_roots.reshape(-1, zero.size)
             velocity = jnp.concatenate([joints.rates(joints.expected), of_roots])
         of_equalities = self.equalities and zero.repeat(len(self.equalities.target), 0)
-        if joints is None or joints.guess is None:
-            return TreeIterate(velocity, None, of_equalities, None)
-        on_axes = self.in_all_worlds(joints.guess)
-        return TreeIterate(velocity, on_axes, of_equalities, jnp.zeros_like(on_axes[0]))
+        guesses = {
+            n: self.in_all_worlds(r.guess) for n, r in self.rows.items() if r.guess is not None
+        }
+        rows = {name: RowIterate(own, jnp.zeros_like(own[0])) for name, own in guesses.items()}
+        return TreeIterate(velocity, rows, of_equalities)
 
     def twists(self, x: TreeIterate) -> Array:
         return self.trees.twists(x.velocity, self.offset)
 
-    def rates(self, x: TreeIterate) -> Array:
-        assert self.joints
-        return self.joints.rate + x.velocity[: len(self.trees.axis)]
+    def rates(self, x: TreeIterate) -> dict[str, Array]:
+        changes = {name: self._along(own, x) for name, own in self.coupled.items()}
+        of_axes = x.velocity[: len(self.trees.axis)]
+        return {name: own.rate + changes.get(name, of_axes) for name, own in self.rows.items()}
 
     def transmitted(self, x: TreeIterate, unbalanced: Array) -> Array:
         """The impulse from each link's parent, given the points' wrenches minus the momenta."""
-        if self.equalities:
-            unbalanced += self._of_equalities(x)
+        outside = [(own[0], total(x.rows[name].impulses, 0)) for name, own in self.coupled.items()]
+        if self.equalities and x.of_equalities is not None:
+            outside.append((self.equalities.on_links, x.of_equalities))
+        for on_links, impulse in outside:
+            unbalanced += product(on_links, impulse[:, None, None], summed=0)
         return -self.trees.transmitted(unbalanced)
 
-    def modes(self, x: TreeIterate) -> tuple[AxisModes | None, Array]:
-        """The axes' modes at an iterate, and by how much it violates their laws."""
-        if self.joints is None or x.on_axes is None:
-            return None, self.zero[0]
-        mode, violation = self.joints.mode(x.on_axes, self.rates(x))
-        return AxisModes(mode, self.joints.law(mode, self.rates(x))), violation
+    def modes(self, x: TreeIterate) -> tuple[RowModes, Array]:
+        """The rows' modes at an iterate, and by how much it violates their laws."""
+        rates, modes, worst = self.rates(x), {}, self.zero[0]
+        for name, own in x.rows.items():
+            mode, violation = self.rows[name].mode(own.impulses, rates[name])
+            modes[name] = RowMode(mode, self.rows[name].law(mode, rates[name]))
+            worst = jnp.maximum(worst, violation)
+        return modes, worst
 
-    def varied(self, x: TreeIterate, modes: AxisModes | None) -> AxisModes | None:
-        """The same modes with a law that has derivatives. Its value is the same."""
-        if self.joints is None or modes is None or x.deviation is None:
-            return modes
-        law = self.joints.law(modes.mode, self.rates(x))
-        impulses = law.impulses - (law.gains - modes.law.gains) * x.deviation
-        return modes._replace(law=law._replace(impulses=impulses))
+    def varied(self, x: TreeIterate, modes: RowModes) -> RowModes:
+        """The same modes with laws that have derivatives. Their values are the same."""
+        rates, varied = self.rates(x), {}
+        for name, (mode, fixed) in modes.items():
+            law = self.rows[name].law(mode, rates[name])
+            impulses = law.impulses - (law.gains - fixed.gains) * x.rows[name].deviation
+            varied[name] = RowMode(mode, law._replace(impulses=impulses))
+        return varied
 
-    def residual(self, x: TreeIterate, modes: AxisModes | None, force: Array) -> TreeResidual:
+    def residual(self, x: TreeIterate, modes: RowModes, force: Array) -> TreeResidual:
         """`force` is the generalised impulse of the points, minus the change of momentum."""
-        on_axes = shift = error = None
-        if modes and x.on_axes is not None:
-            reference, _, impulses = modes.law
-            force += padded(total(impulses, 0), len(force))
-            on_axes, shift = impulses - x.on_axes, reference - self.rates(x)
-        if (rows := self.equalities) and x.of_equalities is not None:
-            force += self.trees.generalised(self._of_equalities(x))
-            force += padded(product(rows.on_axes, x.of_equalities[:, None], summed=0), len(force))
-            error = rows.target - rows.softness * x.of_equalities
-            error -= product(rows.on_links, self.twists(x), (1, 2))
-            error -= product(rows.on_axes, x.velocity[: len(self.trees.axis)], summed=1)
-        return TreeResidual(force, on_axes, shift, error)
+        rates, rows, error = self.rates(x), {}, None
+        for name, (_, (reference, _, impulses)) in modes.items():
+            impulse, own = total(impulses, 0), self.coupled.get(name)
+            force += self._force(own, impulse) if own else padded(impulse, len(force))
+            rows[name] = RowResidual(impulses - x.rows[name].impulses, reference - rates[name])
+        if (equal := self.equalities) and x.of_equalities is not None:
+            force += self._force(equal[:2], x.of_equalities)
+            error = equal.target - equal.softness * x.of_equalities - self._along(equal[:2], x)
+        return TreeResidual(force, rows, error)
 
-    def step(
-        self, modes: AxisModes | None, residual: TreeResidual, solve: LinearSolver
-    ) -> TreeIterate:
+    def step(self, modes: RowModes, residual: TreeResidual, solve: LinearSolver) -> TreeIterate:
         """The change of the iterate that removes a residual."""
-        force, on_axes, shift, error = residual
-        deviation, of_equalities = solve(force, shift), None
+        force, rows, error = residual
+        shift = next((own.shift for name, own in rows.items() if name not in self.coupled), None)
+        deviation, of_equalities, deviations = solve(force, shift), None, {}
         shift = jnp.zeros_like(force) if shift is None else padded(shift, len(force))
-        if (rows := self.equalities) and error is not None:
-            jacobian = jax.vmap(self.trees.generalised)(rows.on_links)
-            jacobian += padded(rows.on_axes, len(force), axis=1)
+
+        # The linear law of a coupled row is an equality whose softness is the inverse of its gain.
+        outside = [self._as_equalities(name, modes[name], rows[name]) for name in self.coupled]
+        if self.equalities and error is not None:
+            outside.append(self.equalities._replace(target=error))
+        if outside:
+            whole = concatenate(outside)
+            jacobian = jax.vmap(self.trees.generalised)(whole.on_links)
+            jacobian += padded(whole.on_axes, len(force), axis=1)
             responses = jax.vmap(lambda row: solve(row, None))(jacobian)
-            error -= product(jacobian, deviation + shift, summed=1)
-            change, of_equalities = equalities.solve(rows, jacobian, responses, error)
+            left = whole.target - product(jacobian, deviation + shift, summed=1)
+            change, impulses = equalities.solve(whole, jacobian, responses, left)
             deviation += change
-        if on_axes is None or modes is None:
-            return TreeIterate(deviation, None, of_equalities, None)
-        of_axes = deviation[: len(self.trees.axis)]
-        on_axes -= product(modes.law.gains, of_axes)
-        return TreeIterate(deviation + shift, on_axes, of_equalities, of_axes)
+            is_stiff = whole.softness < whole.inverse_effective_mass
+            beyond = jnp.where(
+                is_stiff, -whole.softness * impulses, product(jacobian, change, 1) - left
+            )
+            count = sum(len(rows[name].shift) for name in self.coupled)
+            deviations = dict.fromkeys(self.coupled, beyond[:count])
+            of_equalities = self.equalities and impulses[count:]
+        changes = {}
+        for name, own in rows.items():
+            beyond = deviations.get(name, deviation[: len(self.trees.axis)])
+            changes[name] = RowIterate(
+                own.impulses - product(modes[name].law.gains, beyond), beyond
+            )
+        return TreeIterate(deviation + shift, changes, of_equalities)
+
+    def axis_gain(self, modes: RowModes) -> Array | None:
+        """The sum of the gains on each axis, if there are any rows."""
+        of_axes = (own for name, own in modes.items() if name not in self.coupled)
+        return next((total(own.law.gains, 0) for own in of_axes), None)
 
     def matrix_solver(
-        self, modes: AxisModes | None, matrix: Array, pattern: np.ndarray
+        self, modes: RowModes, matrix: Array, pattern: np.ndarray
     ) -> tuple[LinearSolver, MatrixQuality]:
         """The solver for a matrix H and the axes' gains."""
-        size, least = len(matrix), self._least_inertia()
-        added = padded(total(modes.law.gains, 0), size) if modes else jnp.zeros_like(least)
+        size, least, gain = len(matrix), self._least_inertia(), self.axis_gain(modes)
+        added = jnp.zeros_like(least) if gain is None else padded(gain, size)
         diagonal = gather(matrix.reshape(size**2, -1), np.arange(size) * (size + 1))
         rounding = ROUNDING * jnp.finfo(matrix.dtype).eps * jnp.abs(diagonal)
 
@@ -191,6 +249,19 @@ class TreeEquations:
         least = of_roots.reshape(-1, self.zero.size)
         return jnp.concatenate([1 / self.joints.inverse_mass, least]) if self.joints else least
 
-    def _of_equalities(self, x: TreeIterate) -> Array:
-        assert self.equalities and x.of_equalities is not None
-        return product(self.equalities.on_links, x.of_equalities[:, None, None], summed=0)
+    def _as_equalities(self, name: str, mode: RowMode, residual: RowResidual) -> Equalities:
+        inverse_mass = self.rows[name].inverse_mass
+        softness = 1 / (total(mode.law.gains, 0) + LEAST_GAIN / inverse_mass)
+        return Equalities(*self.coupled[name], residual.shift, softness, inverse_mass)
+
+    def _along(self, jacobians: Sequence[Array], x: TreeIterate) -> Array:
+        """The change of the rates that have these Jacobians, for the links and for the axes."""
+        on_links, on_axes = jacobians
+        of_axes = product(on_axes, x.velocity[: len(self.trees.axis)], summed=1)
+        return product(on_links, self.twists(x), (1, 2)) + of_axes
+
+    def _force(self, jacobians: Sequence[Array], impulses: Array) -> Array:
+        """The transpose of `_along`."""
+        on_links, on_axes = jacobians
+        force = self.trees.generalised(product(on_links, impulses[:, None, None], summed=0))
+        return force + padded(product(on_axes, impulses[:, None], summed=0), len(force))

@@ -63,7 +63,7 @@ def derive_contact(structure: ContactStructure, model: Model) -> ContactModel | 
     if structure.newton:
         groups = model.islands.groups
         held = gather(scatter_add(bodies.mass * bodies.dynamic, groups, len(groups)), groups)
-    names = [*structure.shapes.materials, *(name for name, *_ in structure.shapes.overrides)]
+    names = structure.shapes.material_sources
     bouncy = any(f"{name}.restitution" in params for name in names)
     rims = not topology.links and any(
         spec.kind == "cylinder" for _, spec in structure.shapes.pieces
@@ -143,10 +143,7 @@ def _material_table(structure: ContactStructure, params: Params) -> MaterialTabl
         present = [[[f"{name}.{field}" in params] for field in fields] for name in names]
         return MaterialValues(values.swapaxes(0, 1), jnp.array(present, values.dtype))
 
-    pairs = sorted(
-        (int(shapes.collision_filter.key(*np.array(ends))), name)
-        for name, *ends in shapes.overrides
-    )
+    pairs = shapes.override_keys
     defaults = [
         column(params, [f"contact_{f}"], DEFAULT_FRICTION * (f == "friction")) for f in fields
     ]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.collision.broad_phase import CollisionFilter, find_sorted
+from diffphys.collision.broad_phase import CollisionFilter
 from diffphys.math.indexing import Index, gather, look_up
 
 
@@ -47,6 +47,6 @@ class MaterialTable(NamedTuple):
         mean = (a.value + b.value) / jnp.maximum(count, 1.0)
         values = jnp.where(count > 0, mean, gather(self.defaults, 0 * item_a))
         if self.pairs:
-            own = gather(self.pairs, find_sorted(self.keys, rules.key(*ends)))
+            own = gather(self.pairs, rules.find(self.keys, item_a, item_b))
             values = jnp.where(own.present > 0, own.value, values)
         return ContactMaterial(**{field: values[:, None, i] for i, field in enumerate(self.fields)})

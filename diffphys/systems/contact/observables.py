@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffphys.backend.operations import broadcast
@@ -13,7 +14,9 @@ from diffphys.math.indexing import look_up, out_of_lanes, scatter_add
 from diffphys.math.vectors import Vec3, select
 from diffphys.rigid.bodies import Motion, SpatialVector, gather_sides, lever_arm
 from diffphys.rigid.model import Model
+from diffphys.rigid.sites import site_frames
 from diffphys.rigid.state import unpack_motion
+from diffphys.scene.named_pytree import field_of
 from diffphys.scene.state import State
 from diffphys.systems.contact.derive import with_clusters
 from diffphys.systems.contact.model import ContactModel
@@ -67,6 +70,19 @@ def contact_points(
     result = ContactPoints(*vectors, gap, jnp.stack(broadcast(*parts), axis=2).astype(gap.dtype))
     result = out_of_lanes(result, slots.sides[0].shape[1]) if slots.from_broad_phase else result
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), result)
+
+
+def touch(contact: ContactModel | None, model: Model, motion: Motion, state: State) -> Array:
+    """For each site, the sum of the normal forces on its body that act within its radius."""
+    sites = model.topology.sites
+    position = site_frames(sites, model, motion).position
+    if contact is None:
+        return jnp.zeros_like(position.x)
+    points, normals, forces, _, parts = contact_points(contact, model, motion, state)
+    on_body = (parts == np.array(sites.bodies)[:, None, None, None]).any(2)
+    radius = field_of(model.params, sites.names, "radius", FAR)[:, None]
+    near = (points[None] - position[:, None]).length() <= radius
+    return jnp.where(on_body & near, forces.dot(normals), 0.0).sum(1)
 
 
 def _apply_clusters(model: Model, motion: Motion, state: State) -> tuple[Model, Motion]:

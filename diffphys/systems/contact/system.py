@@ -25,7 +25,7 @@ from diffphys.systems.contact.budget import choose_budget
 from diffphys.systems.contact.derive import derive_contact, group_stages, with_clusters
 from diffphys.systems.contact.drawing import ContactVisual
 from diffphys.systems.contact.model import ContactModel
-from diffphys.systems.contact.observables import ContactPoints, contact_points, part_loads
+from diffphys.systems.contact.observables import ContactPoints, contact_points, part_loads, touch
 from diffphys.systems.contact.state import contact_tables, with_all_pairs
 from diffphys.systems.contact.stiffness import check_penalty, contact_defaults
 from diffphys.systems.contact.structure import ANGULAR_FRICTIONS, ContactStructure
@@ -55,7 +55,7 @@ class ContactSystem(System[ContactModel | None]):
         if shapes.pairs and model != "penalty":
             reason = f"sums forces, but {model} contact acts {BY_IMPULSES}"
             settings.require_verlet(reason, 'Set contact="penalty"')
-        names = [part[0] for part in (*shapes.parts, *shapes.overrides)]
+        names = shapes.material_sources
         angular_friction = any(
             f"{name}.{field}" in values for name in names for field in ANGULAR_FRICTIONS
         )
@@ -105,6 +105,7 @@ class ContactSystem(System[ContactModel | None]):
             {f"contact_{field}": Readout(partial(self._point_readout, field)) for field in fields}
             | part_readouts(names, force)
             | part_readouts(names[: len(topology.bodies)], torque)
+            | part_readouts(topology.sites.names, {"touch": self._touch_readout})
             | fragment_sums(topology, force | torque)
         )
 
@@ -128,6 +129,9 @@ class ContactSystem(System[ContactModel | None]):
         state = with_all_pairs(self.structure, state)
         return getattr(part_loads(model.arrays(self), model, motion, state), half).array
 
+    def _touch_readout(self, model: Model, motion: Motion, state: State) -> Array:
+        return touch(model.arrays(self), model, motion, with_all_pairs(self.structure, state))
+
     def _point_readout(self, field: str, model: Model, motion: Motion, state: State) -> Array:
         contact = model.arrays(self)
         assert contact
@@ -137,7 +141,7 @@ class ContactSystem(System[ContactModel | None]):
 
 def _check_distinct(pairs: Iterable[Pair]) -> None:
     seen: dict[frozenset[str], Pair] = {}
-    for pair in pairs:
+    for pair in (pair for pair in pairs if not pair._is_partial):
         if seen.setdefault(frozenset((pair.a, pair.b)), pair) is not pair:
             raise DiffphysError(
                 f'{pair.label}: "{pair.a}" and "{pair.b}" have two pairs. Keep one.'

@@ -20,9 +20,9 @@ from diffphys.systems.joints.rows import (
     MAX_CORRECTION_SPEED,
     ActiveSet,
     JointRow,
-    active_set,
     correctable_error,
     linear_law,
+    row_mode,
     xpbd_row,
 )
 
@@ -135,14 +135,8 @@ class JointConstraints(TreeConstraints[ActiveSet]):
         )
 
     def mode(self, impulses: Array, rate: Array) -> tuple[ActiveSet, Array]:
-        rows, inverse_mass = self.problem.rows, self.inverse_mass
-        assert rows
-        impulse = total(impulses, 0)
-        active = active_set(rows, rate, impulse, inverse_mass, self.bounded)
-        reference, gains, impulses = linear_law(rows, active, rate)
-        gain = total(gains, 0)
-        surplus = total(impulses, 0) - impulse + gain * (reference - rate)
-        return active, (jnp.abs(surplus) / (gain + 1 / inverse_mass + jnp.abs(impulse))).max(0)
+        assert self.problem.rows
+        return row_mode(self.problem.rows, impulses, rate, self.inverse_mass, self.bounded)
 
     def law(self, mode: ActiveSet, rate: Array) -> AxisLaw:
         assert self.problem.rows

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffphys.math import safe_math
 from diffphys.math.indexing import concatenate, gather, merge
 from diffphys.math.vectors import Quat, Vec3, select
 from diffphys.rigid.bodies import Bodies
@@ -18,7 +17,6 @@ from diffphys.scene.fields import EFFORTS
 from diffphys.scene.named_pytree import column
 from diffphys.scene.state import Params
 from diffphys.systems.joints.equality import EqualityConstraints, Gears
-from diffphys.systems.joints.kinematic_tree import indices_of
 from diffphys.systems.joints.kinematics import JointEnd, JointFrames, X
 from diffphys.systems.joints.limits_motors import (
     FAR,
@@ -69,11 +67,12 @@ def derive_joints(
         equalities=EqualityConstraints(structure.forest, bodies, _gears(params, structure), None),
         break_load=_break_loads(values) if structure.breakable.any() else None,
         limited=limited,
-        bounded=limited or values.given("friction", "max_effort", *BREAK_FIELDS),
+        bounded=limited or values.given("friction", "max_effort", "min_effort", *BREAK_FIELDS),
         closed=not (
             topology.moves("kinematic").any()
             or topology.shapes.breakable
             or structure.gears
+            or structure.tendons
             or has_constraints
         ),
         alone=not topology.shapes.pairs,
@@ -104,19 +103,6 @@ def efforts(structure: JointStructure, control: Mapping[str, Array]) -> Array | 
         return None
     count = len(structure.joints)
     return _from_control(fields, control, np.arange(6 * count), 0.0).reshape(count, 6, -1)
-
-
-def apply_actuators(
-    actuators: Sequence[tuple[str, str]], params: Params, control: dict[str, Array]
-) -> dict[str, Array]:
-    """Replace each actuator's input in the control with the effort or target that it sets."""
-    control = dict(control)
-    for name, output in actuators:
-        if (value := control.pop(f"{name}.input", None)) is not None:
-            defaults = {"gain": 1.0, "lower": -FAR, "upper": FAR}
-            gain, *ends = (column(params, [f"{name}.{n}"], d)[0] for n, d in defaults.items())
-            control[output] = control.get(output, 0.0) + gain * safe_math.clamp(value, *ends)
-    return control
 
 
 def _from_control(
@@ -196,12 +182,14 @@ def _motors(values: _JointValues) -> JointMotors:
     structure = values.structure
     driven = [number for field in structure.parameters("target_rate") for number in field.numbers]
     gains = structure.has("motor_stiffness") | structure.has("motor_damping")
+    most = values.per_axis(["max_effort"], FAR)
     return JointMotors(
         target=values.per_axis(["target"], 0.0),
         target_rate=values.per_axis(["target_rate"], 0.0),
         stiffness=values.per_axis(["motor_stiffness"], 0.0),
         damping=values.per_axis(["motor_damping"], 0.0),
-        max_effort=values.per_axis(["max_effort"], FAR),
+        max_effort=most,
+        min_effort=values.per_axis(["min_effort"], -most) if values.given("min_effort") else None,
         exact=np.isin(values.axes, driven)[:, None] & ~values.axis_mask(gains),
     )
 
@@ -262,9 +250,6 @@ def _gears(params: Params, structure: JointStructure) -> Gears | None:
     if not structure.gears:
         return None
     names, *ends = zip(*structure.gears, strict=True)
-    a, b = (
-        indices_of([6 * j + structure.joints[j].type.moving[0] for j in end], structure.forest.axes)
-        for end in ends
-    )
+    a, b = map(structure.axis_of, ends)
     fields = ("ratio", "offset", "compliance")
     return Gears(a, b, *(column(params, [f"{name}.{field}" for name in names]) for field in fields))

@@ -12,8 +12,7 @@ from jax import Array
 
 from diffphys.backend.operations import product
 from diffphys.math.indexing import concatenate, gather
-from diffphys.math.vectors import Quat
-from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, drift
+from diffphys.rigid.bodies import Bodies, Motion, drift, perturb_pose
 from diffphys.rigid.solver.links import to_six_vector
 from diffphys.systems.joints.kinematic_tree import KinematicForest, indices_of
 
@@ -81,7 +80,7 @@ class EqualityConstraints(NamedTuple):
             middle = drift(self.bodies, guess, h / 2) if h else motion
 
             def along(time: Array) -> Array:
-                moved = _perturb_pose(self.bodies, middle, middle.velocity.times(time))
+                moved = perturb_pose(self.bodies, middle, middle.velocity.times(time))
                 return users(moved, time + (h or 0.0) / 2)[0]
 
             speed = jax.jvp(along, [now], [now + 1])[1]
@@ -127,7 +126,7 @@ class EqualityConstraints(NamedTuple):
         """Worlds are independent, so one VJP gives a row of the Jacobian in all of them."""
         now = jnp.zeros_like(motion.position.x[:1])
         error, pull_back, compliance = jax.vjp(
-            lambda displacement: users(_perturb_pose(self.bodies, motion, displacement), now),
+            lambda displacement: users(perturb_pose(self.bodies, motion, displacement), now),
             jax.tree.map(jnp.zeros_like, motion.velocity),
             has_aux=True,
         )
@@ -146,12 +145,3 @@ class EqualityConstraints(NamedTuple):
         bodies = jax.lax.stop_gradient(self.bodies)
         angular = product(bodies.inverse_inertia.array, np.eye(3)[..., None] / 3, summed=(1, 2))
         return jnp.stack([bodies.inverse_mass, angular], axis=1).repeat(3, axis=1)
-
-
-def _perturb_pose(bodies: Bodies, motion: Motion, displacement: SpatialVector) -> Motion:
-    """The pose after a small translation and rotation, correct to first order."""
-    offset = motion.offset(bodies)
-    rotation = Quat(jnp.ones_like(motion.orientation.w), displacement.angular * 0.5)
-    orientation = rotation * motion.orientation
-    position = motion.position + (displacement.at(-offset) if offset else displacement.linear)
-    return motion._replace(position=position, orientation=orientation, axes=orientation.matrix())

@@ -82,7 +82,9 @@ class ForwardKinematics:
         held = [i for i, body in enumerate(self.bodies) if {f"{body}.{f}" for f in fields} & named]
         affected = self._affected_joints()
         rigid = np.flatnonzero(~self.joints.frames.radial)
-        edges = [JointEdge(joints[row].a, joints[row].b) for row in rigid]
+        edges = [
+            JointEdge(joints[row].a, joints[row].b, (), joints[row].closes_loop) for row in rigid
+        ]
         parent, joint, level = np.zeros((3, count + 1), int)
         closing = affected.copy()
         for edge, above, child, closes in breadth_first_edges(

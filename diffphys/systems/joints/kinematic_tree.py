@@ -26,6 +26,8 @@ class JointEdge(NamedTuple):
     b: int
     axes: tuple[int, ...] = ()
     """Those of the joint's six axes that are not rigidly locked."""
+    closes_loop: bool = False
+    """Whether it is to be taken last, when the other edges have reached all that they can."""
 
 
 class TraversedEdge(NamedTuple):
@@ -133,10 +135,10 @@ def breadth_first_edges(
     """
     incident: dict[int, list[int]] = {}
     for joint, edge in enumerate(edges):
-        for end in {edge.a, edge.b}:
+        for end in () if edge.closes_loop else {edge.a, edge.b}:
             incident.setdefault(end, []).append(joint)
     reached, visited = set[int](), set[int]()
-    for sources in [list(roots), *([edge.a] for edge in edges)]:
+    for sources in [list(roots), *([edge.a] for edge in edges if not edge.closes_loop)]:
         queue = deque(body for body in sources if body not in reached)
         reached.update(queue)
         while queue:
@@ -148,6 +150,10 @@ def breadth_first_edges(
                 if child not in reached:
                     reached.add(child)
                     queue.append(child)
+    for joint, (a, b, _, last) in enumerate(edges):
+        if last:
+            parent, child = (b, a) if b == GROUND else (a, b)
+            yield TraversedEdge(joint, parent, child, closes=True)
 
 
 def build_forest(edges: Sequence[JointEdge]) -> KinematicForest:
@@ -167,6 +173,8 @@ def build_forest(edges: Sequence[JointEdge]) -> KinematicForest:
 
     ends, children = np.zeros((2, len(edges)), int)
     for joint, parent, child, _ in breadth_first_edges(edges, [GROUND]):
+        if edges[joint].closes_loop:
+            node_of(child)
         ends[joint] = add_nodes(child, node_of(parent), joint, edges[joint].axes)
         children[joint] = child
     del body_nodes[GROUND]

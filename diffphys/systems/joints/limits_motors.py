@@ -32,6 +32,8 @@ class JointMotors(NamedTuple):
     stiffness: Array
     damping: Array
     max_effort: Array
+    min_effort: Array | None
+    """If it is None, it is minus `max_effort`."""
     exact: np.ndarray
     """Marks the velocity motors without gains, which hold their target rate exactly."""
 
@@ -146,7 +148,7 @@ def motor_row(
         gain=jnp.where(motors.exact, STICKING_GAIN, damping * span),
         target=jnp.where(motors.exact, motors.target_rate, 0.0),
         force=force * span,
-        low=-max_impulse,
+        low=-max_impulse if motors.min_effort is None else motors.min_effort * span,
         high=max_impulse,
     )
 

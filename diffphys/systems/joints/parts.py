@@ -4,7 +4,7 @@ Every joint ties a frame on body b to a frame on body a, and has six axes: 0 to 
 z of a's frame, and 3 to 5 about them. The kinds differ in which of those move.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -16,7 +16,7 @@ from diffphys.scene.parts import Part
 from diffphys.scene.schema import (
     FLAG,
     ORIENTATION,
-    Choice,
+    Count,
     Direction,
     Numbers,
     PartName,
@@ -28,18 +28,20 @@ from diffphys.scene.schema import (
 LINEAR, ANGULAR = (0, 1, 2), (3, 4, 5)
 ALL = LINEAR + ANGULAR
 COMPLIANCE = Numbers("m/N or rad/(N m)", shapes=((), (6,)), low=0)
-MOTOR = ("target", "target_rate", "motor_stiffness", "motor_damping", "max_effort")
+MOTOR = ("target", "target_rate", "motor_stiffness", "motor_damping", "max_effort", "min_effort")
 
 
 def _per_axis(unit: str, low: float = -np.inf) -> Any:
     return ruled(Numbers(unit, shapes=((), (3,), (6,)), low=low), None)
 
 
-def _check_range(lower: float | None, upper: float | None) -> None:
+def check_range(
+    lower: float | None, upper: float | None, names: tuple[str, str] = ("lower", "upper")
+) -> None:
     if lower is not None and upper is not None and lower > upper:
         raise DiffphysError(
-            f"lower is {lower:g}, but must not be above upper, {upper:g}. For no limits, leave "
-            "both out."
+            f"{names[0]} is {lower:g}, but must not be above {names[1]}, {upper:g}. For no limits, "
+            "leave both out."
         )
 
 
@@ -48,7 +50,8 @@ class Joint(Connection):
     """The base of all joints.
 
     Place it by `anchor` and `axis` in the world, or by `anchor_a`, `frame_a`, `anchor_b` and
-    `frame_b` in the two bodies' own frames. `compliance` makes its locked axes springs.
+    `frame_b` in the two bodies' own frames. `compliance` makes its locked axes springs. A joint
+    that `closes_loop` is only a constraint, and has no coordinates.
     """
 
     moving: ClassVar[tuple[int, ...]] = ()
@@ -71,6 +74,7 @@ class Joint(Connection):
     break_force: float | None = ruled(Numbers("N", positive=True), None)
     break_torque: float | None = ruled(Numbers("N m", positive=True), None)
     collide: bool = ruled(FLAG, False)
+    closes_loop: bool = ruled(FLAG, False)
 
     @property
     def _disables_contact(self) -> bool:
@@ -99,7 +103,8 @@ class Moving(Joint):
 
     A spring of `stiffness` pulls towards `rest`. The motor exerts
     `motor_stiffness (target - position) + motor_damping (target_rate - rate)`, up to `max_effort`.
-    With neither gain, it holds `target_rate` exactly if it can.
+    With neither gain, it holds `target_rate` exactly if it can. `min_effort` is minus `max_effort`
+    if left out. `effort_limit` is the default of `max_effort`, and does not turn the motor on.
     """
 
     friction: Any = _per_axis("N or N m", low=0)
@@ -111,8 +116,17 @@ class Moving(Joint):
     motor_stiffness: Any = _per_axis("N/m or N m/rad", low=0)
     motor_damping: Any = _per_axis("N s/m or N m s", low=0)
     max_effort: Any = _per_axis("N or N m", low=0)
+    min_effort: Any = _per_axis("N or N m")
+    effort_limit: Any = _per_axis("N or N m", low=0)
 
     def completed(self) -> Self:
+        if self.effort_limit is not None:
+            idle = all(getattr(self, field) is None for field in MOTOR)
+            most = self.effort_limit if self.max_effort is None else self.max_effort
+            damping = np.zeros(()) if idle else self.motor_damping
+            return replace(
+                self, effort_limit=None, max_effort=most, motor_damping=damping
+            ).completed()
         wanted = {
             "target": self.motor_stiffness is not None,
             "target_rate": any(getattr(self, field) is not None for field in MOTOR),
@@ -149,7 +163,7 @@ class Ranged(Limited):
 
     def _check_together(self) -> None:
         super()._check_together()
-        _check_range(self.lower, self.upper)
+        check_range(self.lower, self.upper)
         if self.lower is None and self.upper is None and not isinstance(self, ConeTwist):
             for name in ("limit_compliance", "restitution"):
                 if getattr(self, name) is not None:
@@ -173,9 +187,14 @@ class PointJoint(Moving):
 
 @dataclass(frozen=True)
 class Hinge(Ranged):
-    """A revolute joint, which rotates about its axis."""
+    """A revolute joint, which rotates about its axis.
+
+    Its angle starts within half a revolution of `revolutions` whole ones.
+    """
 
     kind = "hinge"
+    _: KW_ONLY
+    revolutions: int = ruled(Count(low=-1000, high=1000), 0)
     moving = (3,)
     lower_fields: ClassVar = {"lower": (3,)}
     upper_fields: ClassVar = {"upper": (3,)}
@@ -263,24 +282,64 @@ class Gear(Connection):
     compliance: float = ruled(Numbers(COMPLIANCE.unit, low=0), 0.0)
 
 
-@dataclass(frozen=True)
-class Actuator(Part):
-    """Drives a hinge or a slider by the control "name.input", which is kept within its limits.
+class TendonPath:
+    """The rule for a weight by the name of each joint, or for a list of the names of sites."""
 
-    `gain` times that is added to the joint's effort, or is the target of its motor.
+    def check(self, name: str, value: Any) -> dict[str, Any] | tuple[str, ...]:
+        if isinstance(value, Mapping) and value:
+            return {PartName().check(name, k): Numbers().check(k, v) for k, v in value.items()}
+        if isinstance(value, list | tuple) and len(value) > 1:
+            return tuple(PartName().check(name, site) for site in value)
+        raise DiffphysError(
+            f'{name} is {value!r}, but must be weights of joints such as {{"elbow": 1.0}}, or a '
+            "list of at least two sites."
+        )
+
+
+@dataclass(frozen=True)
+class Tendon(Part):
+    """A length: a weighted sum of joints' positions, or that of straight lines through sites.
+
+    It has the limits, spring, damper, friction, armature and motor of a slider. The spring pulls to
+    `rest`, and is slack from there to `rest + slack`. For a path through sites, `rest` is the
+    length at the start if left out. The weights are `params["name.weights"]`.
     """
 
-    kind = "actuator"
+    kind = "tendon"
     name: str = ruled(PartName())
-    joint: str = ruled(PartName())
+    path: Any = ruled(TendonPath())
     _: KW_ONLY
-    drives: str = ruled(Choice(("effort", "target")), "effort")
-    gain: float = ruled(Numbers(), 1.0)
-    lower: float | None = ruled(Numbers(), None)
-    upper: float | None = ruled(Numbers(), None)
+    lower: float | None = ruled(Numbers("m or rad"), None)
+    upper: float | None = ruled(Numbers("m or rad"), None)
+    stiffness: float | None = ruled(Numbers("N/m or N m/rad", low=0), None)
+    rest: float | None = ruled(Numbers("m or rad"), None)
+    slack: float | None = ruled(Numbers("m or rad", low=0), None)
+    damping: float | None = ruled(Numbers("N s/m or N m s", low=0), None)
+    friction: float | None = ruled(Numbers("N or N m", low=0), None)
+    armature: float | None = ruled(Numbers("kg or kg m^2", low=0), None)
+    target: float | None = ruled(Numbers("m or rad"), None)
+    target_rate: float | None = ruled(Numbers("m/s or rad/s"), None)
+    motor_stiffness: float | None = ruled(Numbers("N/m or N m/rad", low=0), None)
+    motor_damping: float | None = ruled(Numbers("N s/m or N m s", low=0), None)
+    max_effort: float | None = ruled(Numbers("N or N m", low=0), None)
+    min_effort: float | None = ruled(Numbers("N or N m"), None)
+
+    def numbers(self) -> Iterator[tuple[str, Numbers, Any]]:
+        yield from super().numbers()
+        if isinstance(self.path, Mapping):
+            yield "weights", Numbers(shapes=((-1,),)), np.array(list(self.path.values()))
 
     def _check_together(self) -> None:
-        _check_range(self.lower, self.upper)
+        check_range(self.lower, self.upper)
+        gains = [] if self.target is not None else [self.motor_damping]
+        needs = {key: [self.stiffness] for key in ("rest", "slack")} | {
+            key: [self.motor_stiffness, *gains]
+            for key in ("target", "target_rate", "max_effort", "min_effort")
+        }
+        for key, needed in needs.items():
+            if getattr(self, key) is not None and all(own is None for own in needed):
+                gain = "stiffness" if key in ("rest", "slack") else "motor_stiffness"
+                raise DiffphysError(f"{key} would do nothing. Give the tendon a {gain} too.")
 
 
 @dataclass(frozen=True, kw_only=True)

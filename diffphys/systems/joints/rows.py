@@ -95,6 +95,18 @@ def active_set(
     return ActiveSet(at_low, at_high, first & (gain * inverse_mass > DOMINANCE_RATIO))
 
 
+def row_mode(
+    rows: JointRow, impulses: Array, rate: Array, inverse_mass: Array, bounded: bool
+) -> tuple[ActiveSet, Array]:
+    """The active set at an iterate, and for each world by how much that violates the law."""
+    impulse = total(impulses, 0)
+    active = active_set(rows, rate, impulse, inverse_mass, bounded)
+    reference, gains, impulses = linear_law(rows, active, rate)
+    gain = total(gains, 0)
+    surplus = total(impulses, 0) - impulse + gain * (reference - rate)
+    return active, (jnp.abs(surplus) / (gain + 1 / inverse_mass + jnp.abs(impulse))).max(0)
+
+
 def linear_law(rows: JointRow, active: ActiveSet, rate: Array) -> AxisLaw:
     at_low, at_high, dominant = active
     gain = jnp.where(at_low | at_high, 0.0, rows.gain)

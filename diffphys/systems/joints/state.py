@@ -31,6 +31,7 @@ WARM_START_TABLES = (
     "joint_effort",
     "joint_energy_error",
 )
+ACCELERATIONS, TENDON_IMPULSES = "joint_acceleration", "tendon_impulse"
 ADDED_TABLES = WARM_START_TABLES[-2:]
 
 
@@ -47,6 +48,8 @@ def joint_tables(structure: JointStructure) -> list[Table]:
         for key, shape in zip(WARM_START_TABLES, shapes, strict=True)
         if shape[0]
     ]
+    added = {ACCELERATIONS: axes, TENDON_IMPULSES: len(structure.tendons)}
+    memory += [Table(key, (n,), cleared=True, added=True) for key, n in added.items() if n]
     return [*coordinates, *flags, *memory]
 
 

@@ -1,7 +1,7 @@
 """The static structure of a scene's joints: their trees, and the axes of each named value."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -38,10 +38,25 @@ class JointEntry(NamedTuple):
     a: int
     b: int
     rope: bool = False
+    closes_loop: bool = False
 
     @property
     def type(self) -> type[Joint]:
         return JOINTS[self.kind] if self.kind else Joint
+
+    @property
+    def has_coordinates(self) -> bool:
+        """Whether it has a place in a `JointSpace`, where it gives one of its bodies' poses."""
+        return self.name is not None and self.type is not DistanceJoint and not self.closes_loop
+
+
+class TendonEntry(NamedTuple):
+    name: str
+    joints: tuple[int, ...]
+    """The rows of the joints whose positions it sums."""
+    sites: tuple[str, ...]
+    bodies: tuple[int, ...]
+    """The dynamic bodies that it acts on."""
 
 
 class AxisField(NamedTuple):
@@ -58,6 +73,7 @@ class JointStructure:
     joints: tuple[JointEntry, ...]
     gears: tuple[tuple[str, int, int], ...]
     """The name of each gear, and the indices of its two joints."""
+    tendons: tuple[TendonEntry, ...]
     bodies: tuple[BodyEntry, ...]
     layout: Layout
     """The layout of the parameters."""
@@ -73,6 +89,10 @@ class JointStructure:
     def has(self, field: str) -> np.ndarray:
         """For each joint, whether it was given a field."""
         return np.array([f"{joint.name}.{field}" in self.layout.places for joint in self.joints])
+
+    def axis_of(self, joints: Iterable[int]) -> np.ndarray:
+        """The place of each of these hinges or sliders among the forest's axes."""
+        return indices_of([6 * j + self.joints[j].type.moving[0] for j in joints], self.forest.axes)
 
     def are(self, *types: type[Joint]) -> np.ndarray:
         return np.array([joint.type in types for joint in self.joints])
@@ -95,6 +115,7 @@ class JointStructure:
                     int(ground[joint.a]),
                     int(ground[joint.b]),
                     ALL if all_move else joint.type.moving,
+                    joint.closes_loop,
                 )
                 for joint, all_move in zip(self.joints, self.all_axes_move, strict=True)
             ]
@@ -150,7 +171,7 @@ class JointStructure:
     def coordinate_fields(self, names: tuple[str, str]) -> Iterator[AxisField]:
         """For each joint, a field for any linear axes that move, and one for any angular axes."""
         for row, joint in enumerate(self.joints):
-            for half, name in enumerate(names):
+            for half, name in enumerate(() if joint.closes_loop else names):
                 if numbers := tuple(6 * row + a for a in joint.type.moving if a // 3 == half):
                     yield AxisField(f"{joint.name}.{name}", (3,) * (len(numbers) > 1), numbers)
 

@@ -1,9 +1,10 @@
-"""The system for joints, gears, actuators and users' constraints."""
+"""The system for joints, gears, tendons and users' constraints."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from itertools import pairwise
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -11,8 +12,9 @@ from jax import Array
 
 from diffphys.rigid.bodies import Motion
 from diffphys.rigid.model import Model, in_each_world
-from diffphys.rigid.observables import Observable, Readout, part_readouts
+from diffphys.rigid.observables import Readout
 from diffphys.rigid.parts import check_ends
+from diffphys.rigid.stage import Integrator, Stage
 from diffphys.rigid.state import pack_motion, unpack_motion
 from diffphys.rigid.visual import Visual
 from diffphys.scene.controls import Control, Shapes
@@ -23,77 +25,106 @@ from diffphys.scene.settings import BY_IMPULSES, Settings
 from diffphys.scene.state import Params, State
 from diffphys.scene.system import SceneSpec, System
 from diffphys.scene.topology import Link, Topology
-from diffphys.systems.joints.derive import apply_actuators, apply_motor_targets, derive_joints
+from diffphys.systems.joints.derive import apply_motor_targets, derive_joints
 from diffphys.systems.joints.drawing import JointVisual
 from diffphys.systems.joints.forward_kinematics import ForwardKinematics
 from diffphys.systems.joints.model import JointModel
-from diffphys.systems.joints.parts import JOINTS, Actuator, Constraint, DistanceJoint, Gear, Joint
+from diffphys.systems.joints.observables import joint_readouts, with_accelerations
+from diffphys.systems.joints.parts import (
+    JOINTS,
+    Constraint,
+    Gear,
+    Hinge,
+    Joint,
+    Tendon,
+)
 from diffphys.systems.joints.setup import (
-    actuator_entries,
     complete_joint,
+    complete_tendon,
     gear_entries,
     joint_entries,
     one_axis_joints,
+    tendon_entries,
 )
 from diffphys.systems.joints.stage import JointStage
 from diffphys.systems.joints.state import joint_tables, pack_coordinates, unpack_coordinates
-from diffphys.systems.joints.structure import JointStructure
+from diffphys.systems.joints.structure import TARGETS, JointStructure
+from diffphys.systems.joints.tendon_stage import TendonStage
+from diffphys.systems.joints.tendons import Tendons
 from diffphys.systems.joints.user_constraints import NamedConstraints, user_constraints
 
 
 @dataclass(frozen=True)
 class JointSystem(System[JointModel]):
     name = "joints"
-    parts = (*JOINTS.values(), Gear, Actuator, Constraint)
+    parts = (*JOINTS.values(), Gear, Tendon, Constraint)
 
     structure: JointStructure
-    actuators: tuple[tuple[str, str], ...]
-    """The name of each actuator, and of the control that it sets."""
     constraints: NamedConstraints
 
     @classmethod
     def complete(cls, part: Part, parts: Parts, settings: Settings) -> Part:
         if isinstance(part, Gear):
             check_ends(part, one_axis_joints(parts), "a hinge or a slider")
+        if isinstance(part, Tendon):
+            return complete_tendon(part, parts)
         return complete_joint(part, parts) if isinstance(part, Joint) else part
 
     @classmethod
     def build(cls, spec: SceneSpec) -> Self | None:
         settings, parts, _, topology = spec
-        joints, actuators = tuple(joint_entries(parts)), tuple(actuator_entries(parts))
-        if not joints:
+        if not (joints := tuple(joint_entries(parts))):
             return None
         settings.require_verlet(
             f"sums forces, but joints and constraints act {BY_IMPULSES}", "Use springs"
         )
         structure = JointStructure(
-            joints, tuple(gear_entries(parts)), topology.bodies, topology.layout
+            joints,
+            tuple(gear_entries(parts)),
+            tuple(tendon_entries(parts)),
+            topology.bodies,
+            topology.layout,
         )
         functions = tuple((name, own.function) for name, own in of_type(parts, Constraint).items())
-        return cls(structure, actuators, functions)
+        return cls(structure, functions)
 
     def initialize(self, parts: Parts, state: State, params: Params) -> State:
         if self.constraints:
             jax.eval_shape(partial(user_constraints, self.constraints), state, params)
-        return state
+        wound = {
+            name: own.revolutions
+            for name, own in one_axis_joints(parts).items()
+            if isinstance(own, Hinge)
+        }
+        return state._overwritten(
+            {f"{name}.angle": 2 * np.pi * n for name, n in wound.items() if n}
+        )
 
     def tables(self, topology: Topology) -> list[Table]:
         return joint_tables(self.structure)
 
     def controls(self, topology: Topology) -> Shapes:
         of_joints = {field.name: field.shape for field in self.structure.controls}
-        return of_joints | {f"{name}.input": () for name, _ in self.actuators}
+        for name in (tendon.name for tendon in self.structure.tendons):
+            given = [
+                f"{name}.{field}"
+                for field in TARGETS
+                if f"{name}.{field}" in topology.layout.places
+            ]
+            of_joints |= dict.fromkeys([f"{name}.force", *given], ())
+        return of_joints
 
     def links(self) -> list[Link]:
         each = zip(self.structure.joints, self.structure.forest.moves.sum(1).tolist(), strict=True)
-        return [Link(j.name, j.a, j.b, j.type is not DistanceJoint, axes) for j, axes in each]
+        return [Link(j.name, j.a, j.b, j.has_coordinates, axes) for j, axes in each]
 
     def ties(self, topology: Topology) -> list[tuple[int, int]]:
         """A user's constraint can couple any bodies, and so ties them all together."""
         bodies = np.flatnonzero(topology.moves("dynamic"))
         hubs = bodies[[0] * len(bodies)] if self.constraints else self.structure.mechanisms[bodies]
+        pulled = (pair for tendon in self.structure.tendons for pair in pairwise(tendon.bodies))
         to_hubs = zip(bodies.tolist(), hubs.tolist(), strict=True)
-        return [*((joint.a, joint.b) for joint in self.structure.joints), *to_hubs]
+        return [*((joint.a, joint.b) for joint in self.structure.joints), *to_hubs, *pulled]
 
     @property
     def uses_newton(self) -> bool:
@@ -108,12 +139,22 @@ class JointSystem(System[JointModel]):
             self.structure, model.wide_params, model.bodies, bool(self.constraints)
         )
 
-    def begin_step(self, model: Model, state: State, control: Control) -> tuple[State, Control]:
-        return state, apply_actuators(self.actuators, model.params, control)
+    def wrap(self, integrate: Integrator) -> Integrator:
+        def with_sensors(model: Model, state: State, control: Control, motion: Motion) -> State:
+            return with_accelerations(
+                self.structure, state, integrate(model, state, control, motion)
+            )
 
-    def stage(self, model: Model, control: Control) -> JointStage:
+        return with_sensors
+
+    def stages(self, model: Model, control: Control) -> Mapping[str, Stage[Any, Any]]:
         joints = apply_motor_targets(model.arrays(self), self.structure, control)
-        return JointStage(self.structure, joints, self.constraints, model, control)
+        stages: dict[str, Stage[Any, Any]] = {
+            self.name: JointStage(self.structure, joints, self.constraints, model, control)
+        }
+        if self.structure.tendons:
+            stages["tendons"] = TendonStage(Tendons(self.structure, model, joints), control)
+        return stages
 
     def observe(self, model: Model, state: State, motion: Motion) -> State:
         _, current = model.arrays(self).measure(motion, unpack_coordinates(self.structure, state))
@@ -128,14 +169,14 @@ class JointSystem(System[JointModel]):
         return _forward_kinematics(self, names, params, state, old)
 
     def readouts(self, topology: Topology) -> Mapping[str, Readout]:
-        fields: dict[str, Observable] = {
-            "reaction_force": partial(_reaction, slice(0, 3)),
-            "reaction_torque": partial(_reaction, slice(3, 6)),
-        }
-        return part_readouts((joint.name for joint in self.structure.joints), fields)
+        return joint_readouts(self.structure, topology, lambda model: model.arrays(self))
 
     def energy(self, model: Model, motion: Motion, state: State) -> Iterator[Array]:
-        yield model.arrays(self).energy(motion, unpack_coordinates(self.structure, state))
+        joints, coordinates = model.arrays(self), unpack_coordinates(self.structure, state)
+        yield joints.energy(motion, coordinates)
+        if self.structure.tendons:
+            tendons = Tendons(self.structure, model, joints)
+            yield tendons.energy(*tendons.measure(motion, joints.measure(motion, coordinates)[0]))
 
     def visual(self, params: Params) -> Visual:
         return JointVisual(self.structure.joints)
@@ -145,10 +186,6 @@ class JointSystem(System[JointModel]):
 
     def paired_fields(self) -> Iterable[tuple[str, ...]]:
         return [("angular_lower", "angular_upper")]
-
-
-def _reaction(axes: slice, model: Model, _: Motion, state: State) -> Array:
-    return state._tables["joint_reaction"][:, axes] / model.topology.h
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -1,7 +1,5 @@
 """The forces of linear springs with parallel dampers (Kelvin-Voigt) between points on bodies."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +15,6 @@ from diffphys.rigid.bodies import (
     sum_on_bodies,
     with_world,
 )
-from diffphys.rigid.stage import MemoryOnly, MemoryStage
-from diffphys.scene.controls import Control
-from diffphys.scene.state import State
 
 
 class SpringModel(NamedTuple):
@@ -77,18 +72,3 @@ def spring_load(springs: SpringModel, bodies: Bodies, motion: Motion) -> Spatial
         )
 
     return load_on(springs.a, current.arm_a).plus(load_on(springs.b, current.arm_b), -1.0)
-
-
-@dataclass(frozen=True)
-class SpringStage(MemoryStage[None]):
-    springs: SpringModel
-    bodies: Bodies
-
-    def unpack(self, state: State, motion: Motion) -> None:
-        return None
-
-    def load(self, motion: Motion, data: MemoryOnly[None], control: Control) -> SpatialVector:
-        return spring_load(self.springs, self.bodies, motion)
-
-    def pack(self, state: State, memory: None) -> Mapping[str, Array]:
-        return {}

@@ -9,14 +9,13 @@ import numpy as np
 from jax import Array
 
 from diffphys.math.vectors import Vec3
-from diffphys.rigid.bodies import Motion
+from diffphys.rigid.bodies import Motion, SpatialVector
 from diffphys.rigid.model import Model
 from diffphys.rigid.observables import Observable, Readout, part_readouts
 from diffphys.rigid.parts import check_joins_bodies
 from diffphys.rigid.stability import check_stable, inverse_masses, stored_value
 from diffphys.rigid.start_pose import start_pose
 from diffphys.rigid.visual import Visual
-from diffphys.scene.controls import Control
 from diffphys.scene.named_pytree import field_of
 from diffphys.scene.parts import Part, Parts, of_type
 from diffphys.scene.settings import Settings
@@ -24,7 +23,7 @@ from diffphys.scene.state import Params, State
 from diffphys.scene.system import SceneSpec, System
 from diffphys.scene.topology import Topology
 from diffphys.systems.springs.drawing import SpringVisual
-from diffphys.systems.springs.forces import SpringModel, SpringStage, SpringState, spring_state
+from diffphys.systems.springs.forces import SpringModel, SpringState, spring_load, spring_state
 from diffphys.systems.springs.parts import Spring, SpringEnds
 
 STABILITY_LIMIT = 2.0
@@ -80,8 +79,8 @@ class SpringSystem(System[SpringModel]):
             a, b, *anchors, values("stiffness"), values("damping"), values("rest_length")
         )
 
-    def stage(self, model: Model, control: Control) -> SpringStage:
-        return SpringStage(model.arrays(self), model.bodies)
+    def passive_load(self, model: Model, motion: Motion) -> SpatialVector:
+        return spring_load(model.arrays(self), model.bodies, motion)
 
     def readouts(self, topology: Topology) -> Mapping[str, Readout]:
         fields: dict[str, Observable] = {

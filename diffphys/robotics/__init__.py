@@ -1,0 +1,1 @@
+"""Generalised coordinates, and the tools of control engineering that work in them."""

@@ -1,0 +1,1 @@
+"""Shapes that are drawn, and take no part in the physics."""

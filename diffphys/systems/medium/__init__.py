@@ -1,0 +1,1 @@
+"""The drag of still air or water, and of wind."""
