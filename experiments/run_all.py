@@ -41,6 +41,8 @@ ON_DATA = {
     "table_tennis": "table_tennis",
     "robot_files": "robot_models",
     "passive_worlds": "robot_models",
+    "menagerie": "robot_models/mjcf/menagerie",
+    "menagerie_tasks": "robot_models/mjcf/menagerie",
 }
 
 
@@ -53,6 +55,8 @@ def commands(data: Path | None) -> Iterator[tuple[str, list[str] | None]]:
             yield name, None
         elif name == "robot_files":
             yield name, sorted(str(f) for f in path.rglob("*") if _is_robot(f))
+        elif name == "menagerie":
+            yield name, sorted(map(str, path.glob("*/*.xml")))
         elif name == "passive_worlds":
             yield name, ["--robots", str(path / "mjcf" / "gymnasium"), "--worlds", "7000"]
         else:

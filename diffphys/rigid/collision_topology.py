@@ -114,9 +114,12 @@ class CollisionTopology:
     def override_keys(self) -> list[tuple[int, str]]:
         """The sorted keys of the parts and the pieces that enabled pairs name, with those names."""
         rules = self.collision_filter
-        keys = [(rules.key(*np.array(ends)), name) for name, *ends in self.overrides]
-        keys += [(rules.piece_key(*np.array(e)), name) for name, *e in self.piece_pairs if name]
-        return sorted((int(key), name) for key, name in keys)
+        keys: list[tuple[int, str]] = []
+        for key, pairs in ((rules.key, self.overrides), (rules.piece_key, self.piece_pairs)):
+            if named := [pair for pair in pairs if pair[0]]:
+                names, *ends = zip(*named, strict=True)
+                keys += zip(key(*map(np.array, ends)).tolist(), names, strict=True)
+        return sorted(keys)
 
     @property
     def material_sources(self) -> list[str]:

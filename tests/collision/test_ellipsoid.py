@@ -43,7 +43,7 @@ def test_ray_hits_where_the_quadric_says():
 
 @pytest.mark.slow
 def test_it_rocks_on_its_side_with_the_period_of_small_oscillations():
-    (low, _, long), tilt = RADII, 0.02
+    (low, _, long), tilt = RADII, 0.004
     lying = Rotation.from_rotvec((0, np.pi / 2 + tilt, 0)).as_quat(scalar_first=True)
     height = np.hypot(low * np.cos(tilt), long * np.sin(tilt))
     egg = dp.Body(

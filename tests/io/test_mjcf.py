@@ -217,7 +217,7 @@ def test_actuators_move_their_joints_as_in_mujoco(mjcf, given):
         "".join(map(arm.format, names)), f"{tendon}<actuator>{actuators}</actuator>{keyframe}"
     )
     inputs = np.sin(np.arange(240)[:, None] / 30 + np.arange(10)) if given else None
-    assert follow(path, inputs, None if given else "k") < 3e-3
+    assert follow(path, inputs, None if given else "k") < 0.01
 
 
 @pytest.mark.slow

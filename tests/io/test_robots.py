@@ -16,7 +16,7 @@ from diffphys.io.scene import SceneFile
 from diffphys.io.toml_update import update_scene_text
 from diffphys.view.scene_graph import body_meshes
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(not supported|no range|triangle)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|not supported|no range|triangle)")
 FILES = sorted((ROOT.parent / "shared/data/robot_models").glob("*/*/*.*"))
 ARM = ROOT / "configs" / "arm.urdf"
 MJCF = """<mujoco>

@@ -42,13 +42,14 @@ def test_touch_and_range_finder_of_a_box_on_the_floor():
         dp.Body("post", dp.Sphere(0.5), motion="static", position=(-3, 0, 0.1), mask=0),
         dp.Site("sole", "box", orientation=X_UP),
         dp.Site("corner", "box", position=(0.1, 0.1, -0.1), radius=0.05),
+        dp.Site("skyward", "box"),
     )
     state = dp.rollout(state, params, 24).final
     touch = [dp.read(state, params, f"{name}.touch") for name in ("sole", "corner")]
     assert_allclose(touch, [2 * G, 2 * G / 4], rtol=0.02)
     assert_allclose(dp.read(state, params, "sole.accelerometer"), (G, 0, 0), atol=0.01)
     assert dp.read(state, params, "sole.range") == pytest.approx(2.5, abs=1e-3)
-    assert dp.read(state, params, "corner.range") == 1000
+    assert dp.read(state, params, "skyward.range") == 1000
 
 
 @pytest.mark.slow

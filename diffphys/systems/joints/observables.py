@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from diffphys.math.indexing import gather
-from diffphys.rigid.bodies import Motion, at_bodies
+from diffphys.rigid.bodies import Motion, at_bodies, perturb_pose
 from diffphys.rigid.model import Model
 from diffphys.rigid.observables import Observable, Readout, part_readouts
 from diffphys.rigid.sites import site_frames
@@ -85,9 +85,11 @@ def _site_reactions(
 ) -> tuple[Array, Array]:
     """The force, and the torque about each site, that its body's parent exerts, in the site's axes.
 
-    Unlike a joint's reaction, they include the efforts of the control.
+    Unlike a joint's reaction, they include the efforts of the control. They are means over the
+    last substep, and so are taken at its middle.
     """
     forest, sites, memory = structure.forest, model.topology.sites, unpack_joints(structure, state)
+    motion = perturb_pose(model.bodies, motion, motion.velocity.times(-joints.h / 2))
     kinematics, _ = joints.measure(motion, memory.coordinates)
     driven = kinematics.load(on_joints(forest, memory.effort))
     on_child = driven.plus(memory.total.reaction, 1 / joints.h).times(forest.sign[:, None])
