@@ -243,7 +243,7 @@ class JointSpaceDynamics:
         return at_bodies(values, np.r_[np.full(6 * len(self.layout.roots), -1), places])
 
     def _axis_values(self, field: str) -> Array:
-        values = self._joints and getattr(self._joints.properties, field)
+        values = getattr(self._joints.properties, field) if self._joints else None
         if values is None:
             return jnp.zeros((self._links.size, 1), self.model.bodies.mass.dtype)
         return self._from_axes(values)

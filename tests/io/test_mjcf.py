@@ -50,7 +50,10 @@ def ell(tmp_path):
         ('<geom type="capsule" mesh="ell"/>', '<asset><mesh file="ell.obj"/></asset>'),
         ('<replicate count="3" offset="0.3 0 0"><geom size="0.1"/></replicate>', ""),
         (
-            '<geom size="0.1"/><body name="load" pos="0.3 0 0"><inertial pos="0 0 0" mass="5" diaginertia="1 1 1"/></body>',
+            (
+                '<geom size="0.1"/><body name="load" pos="0.3 0 0">'
+                '<inertial pos="0 0 0" mass="5" diaginertia="1 1 1"/></body>'
+            ),
             '<compiler inertiafromgeom="true"/>',
         ),
     ],
@@ -71,15 +74,22 @@ def test_masses(mjcf, ell, body, rest):
 
 
 def test_mesh_stays_in_its_files_frame_and_one_that_is_only_drawn_need_not_exist(mjcf, ell):
-    geoms = '<geom type="mesh" mesh="ell"/><geom type="mesh" mesh="gone" contype="0" conaffinity="0" mass="0"/>'
-    assets = '<asset><mesh file="ell.obj"/><mesh file="gone.stl"/><texture name="t" type="2d" file="gone.png"/></asset>'
+    geoms = (
+        '<geom type="mesh" mesh="ell"/>'
+        '<geom type="mesh" mesh="gone" contype="0" conaffinity="0" mass="0"/>'
+    )
+    assets = (
+        '<asset><mesh file="ell.obj"/><mesh file="gone.stl"/>'
+        '<texture name="t" type="2d" file="gone.png"/></asset>'
+    )
     body = dp.Robot(mjcf(f'<body name="a"><freejoint/>{geoms}</body>', assets)).parts()[0]
     assert_allclose(
         [body.shape.points.min(0), body.shape.points.max(0)], [(0, 0, 0), (2, 2, 1)], atol=1e-6
     )
 
 
-TWO_GEOMS = """<body name="a" pos="0 0 0.05"><freejoint/><geom size="0.1" priority="1" friction="0.4"/>
+GEOMS = """<body name="a" pos="0 0 0.05"><freejoint/>
+  <geom size="0.1" priority="1" friction="0.4"/>
   <geom size="0.1" pos="1 0 0" condim="6" friction="2 0.02 0.01"/>
   <geom size="0.1" pos="2 0 0" contype="2" conaffinity="2"/></body>"""
 TABLE = """<body name="table"><geom type="box" size="1 1 0.1"/>
@@ -90,7 +100,7 @@ TABLE = """<body name="table"><geom type="box" size="1 1 0.1"/>
     ("bodies", "rest"),
     [
         (TABLE, ""),
-        (FLOOR + TWO_GEOMS, ""),
+        (FLOOR + GEOMS, ""),
         (f'<body name="ground">{FLOOR}</body>' + BALL.format("a", 0.05, 'condim="1"'), ""),
         (
             FLOOR + BALL.format("a", 0.05, "") + BALL.format("b", 0.09, ""),
@@ -134,7 +144,10 @@ def test_the_same_geoms_touch_with_the_same_friction(mjcf, bodies, rest):
 
 
 def test_heightfield_has_mujocos_heights(mjcf):
-    asset = '<asset><hfield name="h" nrow="2" ncol="3" size="2 1 0.5 1" elevation="0 1 4 2 3 0"/></asset>'
+    asset = (
+        "<asset>"
+        '<hfield name="h" nrow="2" ncol="3" size="2 1 0.5 1" elevation="0 1 4 2 3 0"/></asset>'
+    )
     path = mjcf(
         '<geom name="hill" type="hfield" hfield="h" pos="0 0 1"/>' + BALL.format("a", 9, ""), asset
     )
@@ -160,7 +173,10 @@ def test_start_names_and_flags(mjcf):
 
 
 def test_each_dropped_thing_has_a_line_with_its_effect_and_cosmetics_have_none(mjcf):
-    bodies = '<light/><body name="a"><joint name="j" type="ball" range="0 30"/><geom size="1" rgba="1 0 0 1"/></body>'
+    bodies = (
+        '<light/><body name="a"><joint name="j" type="ball" range="0 30"/>'
+        '<geom size="1" rgba="1 0 0 1"/></body>'
+    )
     with pytest.warns(dp.DiffphysWarning) as caught:
         dp.Robot(
             mjcf(bodies, '<actuator><adhesion name="s" body="a" ctrlrange="0 1"/></actuator>')
@@ -177,7 +193,7 @@ def test_mujocos_error_is_passed_on(mjcf):
 
 
 def follow(path, inputs, keyframe=None):
-    """The largest difference from MuJoCo's run of any position, under inputs `(steps, actuators)`."""
+    """The largest difference from MuJoCo's run of any position. `inputs` has a row for a step."""
     model, (state, params) = smooth_model(path), smooth_scene(path, keyframe=keyframe)
     data, space = mujoco.MjData(model), dp.JointSpace(params)
     if keyframe:
@@ -209,10 +225,19 @@ ACTUATORS = [
 @pytest.mark.parametrize("given", [True, False], ids=["inputs", "keyframe"])
 def test_actuators_move_their_joints_as_in_mujoco(mjcf, given):
     names = [f"j{number}" for number in range(len(ACTUATORS))]
-    arm = '<body><joint name="{0}" damping="0.05"/><geom size="0.05" pos="0.2 0 0"/><site name="s{0}" pos="0.1 0 0"/></body>'
-    tendon = '<tendon><fixed name="tj6"><joint joint="j6" coef="0.5"/><joint joint="j7" coef="0.2"/></fixed></tendon>'
+    arm = (
+        '<body><joint name="{0}" damping="0.05"/><geom size="0.05" pos="0.2 0 0"/>'
+        '<site name="s{0}" pos="0.1 0 0"/></body>'
+    )
+    tendon = (
+        '<tendon><fixed name="tj6"><joint joint="j6" coef="0.5"/>'
+        '<joint joint="j7" coef="0.2"/></fixed></tendon>'
+    )
     actuators = "".join(own.format(name) for own, name in zip(ACTUATORS, names, strict=True))
-    keyframe = f'<keyframe><key name="k" qpos="{"0.1 " * 8}" qvel="{"0.5 " * 8}" act="0.2 0.3" ctrl="{"0.7 " * 10}"/></keyframe>'
+    keyframe = (
+        f"<keyframe>"
+        f'<key name="k" qpos="{"0.1 " * 8}" qvel="{"0.5 " * 8}" act="0.2 0.3" ctrl="{"0.7 " * 10}"/></keyframe>'
+    )
     path = mjcf(
         "".join(map(arm.format, names)), f"{tendon}<actuator>{actuators}</actuator>{keyframe}"
     )

@@ -49,7 +49,7 @@ class MeshSearch:
     def hull(self, name: str, scale: np.ndarray) -> ConvexHull | None:
         """The convex hull of a scaled mesh file, or None if the file is skipped."""
         path = self.require(name)
-        return path and hull_around(read_mesh(path)[0] * scale)
+        return hull_around(read_mesh(path)[0] * scale) if path else None
 
     def _tried(self, name: str) -> list[Path]:
         return [

@@ -163,7 +163,7 @@ def _add_motor(driven: Driven, actuators: list[MjcfActuator], robot: RobotModel)
         )
     if not servos:
         return
-    stiffness, damping = -sum(own.gear**2 * own.bias[1:] for own in servos) + 0.0
+    stiffness, damping = np.abs(np.sum([own.gear**2 * own.bias[1:] for own in servos], 0))
     driven.fields.update(
         {"motor_damping": damping} | ({"motor_stiffness": stiffness} if stiffness else {})
     )

@@ -67,12 +67,9 @@ def _body_frames(model: Any) -> list[np.ndarray]:
 
 def _surface(model: Any, row: int) -> Surface:
     bits = int(model.geom_contype[row]), int(model.geom_conaffinity[row])
-    return Surface(
-        *model.geom_friction[row].tolist(),
-        int(model.geom_condim[row]),
-        int(model.geom_priority[row]),
-        bits,
-    )
+    sliding, spinning, rolling = model.geom_friction[row].tolist()
+    dimensions, priority = int(model.geom_condim[row]), int(model.geom_priority[row])
+    return Surface(sliding, spinning, rolling, dimensions, priority, bits)
 
 
 def _has_mesh(model: Any, row: int) -> bool:

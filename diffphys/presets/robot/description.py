@@ -100,7 +100,8 @@ class Surface(NamedTuple):
         if self.priority != other.priority:
             return max(self, other, key=lambda own: own.priority)
         given = [own.friction for own in (self, other) if own.friction is not None]
-        return Surface(max(given, default=None), *map(max, self[1:5], other[1:5]))
+        larger: Any = map(max, self[1:5], other[1:5])
+        return Surface(max(given, default=None), *larger)
 
     @property
     def coefficients(self) -> tuple[float | None, float, float]:

@@ -116,14 +116,11 @@ class PartBuilder:
             path = {self.names["joint", name]: weight for name, weight in path.items()}
         else:
             path = [self.names["site", name] for name in path]
-        return Tendon(**fields | {"name": self._name("tendon", fields["name"]), "path": path})
+        return replace(Tendon(**fields), name=self._name("tendon", fields["name"]), path=path)
 
     def _actuator(self, kind: str, fields: dict[str, Any]) -> Actuator:
-        names = {
-            "name": self.names["actuator", fields["name"]],
-            "joint": self.names[kind, fields["joint"]],
-        }
-        return Actuator(**fields | names)
+        name, joint = self.names["actuator", fields["name"]], self.names[kind, fields["joint"]]
+        return replace(Actuator(**fields), name=name, joint=joint)
 
     def _loop(self, loop: Loop) -> Joint | None:
         """None if nothing that it holds can move."""

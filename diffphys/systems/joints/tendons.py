@@ -72,8 +72,10 @@ class Tendons(NamedTuple):
         most, places = value("max_effort", FAR), self.model.params
         given = np.array([[f"{name}.min_effort" in places] for name in self.names])
         return JointMotors(
-            *(value(field) for field in ("target", "target_rate")),
-            *(value(field) for field in ("motor_stiffness", "motor_damping")),
+            target=value("target"),
+            target_rate=value("target_rate"),
+            stiffness=value("motor_stiffness"),
+            damping=value("motor_damping"),
             max_effort=most,
             min_effort=jnp.where(given, value("min_effort"), -most),
             exact=np.zeros_like(given),

@@ -71,7 +71,9 @@ class MediumSystem(System[None]):
         bodies = model.bodies
         principal = Mat3(jnp.asarray(self.principal_axes.array[..., None], bodies.mass.dtype))
         moments = Vec3(((principal.transposed() @ bodies.inertia @ principal).array * EYE).sum(1))
-        square = (sum(moments)[:, None] - 2 * moments.array) * (1.5 / bodies.mass[:, None])
+        square = (moments.array.sum(1, keepdims=True) - 2 * moments.array) * (
+            1.5 / bodies.mass[:, None]
+        )
         massive = np.array([[not body.massless] for body in model.topology.bodies])
         half = Vec3(safe_math.sqrt(safe_math.at_least(square, 0.0))) * massive
         x, y, z = half
