@@ -37,6 +37,9 @@ HOLDS = {
     "robots.md": lambda n: n["space"].positions(n["state"])[0] == pytest.approx(0.3, abs=0.01),
     "rotations.md": lambda n: n["nose"][2] < 0,
     "scenes.md": lambda n: n["params"]["wind.velocity[0]"] == 3,
+    "sensors.md": lambda n: (
+        n["path"]["ball.contact_impulse[2]"].sum() == pytest.approx(9.81 / 2, rel=1e-3)
+    ),
     "shapes.md": lambda n: n["params"]["mallet.1.position[2]"] == 0.25,
     "simulating.md": lambda n: n["one"]["puck.position"].shape == (241, 3),
     "tutorial.md": lambda n: n["miss"](n["values"]) < 1e-4,
