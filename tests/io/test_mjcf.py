@@ -234,10 +234,8 @@ def test_actuators_move_their_joints_as_in_mujoco(mjcf, given):
         '<joint joint="j7" coef="0.2"/></fixed></tendon>'
     )
     actuators = "".join(own.format(name) for own, name in zip(ACTUATORS, names, strict=True))
-    keyframe = (
-        f"<keyframe>"
-        f'<key name="k" qpos="{"0.1 " * 8}" qvel="{"0.5 " * 8}" act="0.2 0.3" ctrl="{"0.7 " * 10}"/></keyframe>'
-    )
+    numbers = f'qpos="{"0.1 " * 8}" qvel="{"0.5 " * 8}" act="0.2 0.3" ctrl="{"0.7 " * 10}"'
+    keyframe = f'<keyframe><key name="k" {numbers}/></keyframe>'
     path = mjcf(
         "".join(map(arm.format, names)), f"{tendon}<actuator>{actuators}</actuator>{keyframe}"
     )
