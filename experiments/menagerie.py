@@ -54,7 +54,7 @@ def largest_difference(file: Path) -> float:
     model = mujoco.MjModel.from_xml_path(str(file))
     (data, keyframe), parts = reference(model), dp.Robot(file).parts()
     parts = [unconstrained(part) for part in parts if not isinstance(part, dp.Pair)]
-    state, params = dp.build(parts, keyframe=keyframe)
+    state, params = dp.build(parts, keyframe=keyframe, substeps=dp.load(file)[1]._static.substeps)
     space, (low, high) = dp.JointSpace(params), model.actuator_ctrlrange.T
     waves = np.sin(6 * DT * np.arange(STEPS)[:, None] + np.arange(model.nu))
     inputs = data.ctrl + AMPLITUDE * (high - low) * waves

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from diffphys.geometry.compound import Piece, shape_types
 from diffphys.geometry.shape import Shape
-from diffphys.io.robots.robot import SUFFIXES, Robot
+from diffphys.io.robots.robot import SUFFIXES, Robot, file_settings
 from diffphys.presets.ragdoll.ragdoll import Ragdoll
 from diffphys.rigid.parts import Law
 from diffphys.scene.atomic_io import PathLike, check_format, read_text
@@ -83,10 +83,11 @@ class SceneFile:
         with nullcontext() if _is_robot(self.path) else located(self.path):
             parts: list[Any] = []
             for part, _ in self.parts():
-                expanded, gravity = part._read() if isinstance(part, Robot) else (part, None)
+                expanded, robot = part._read() if isinstance(part, Robot) else (part, None)
                 parts.append(expanded)
-                if gravity is not None and _is_robot(self.path):
-                    stored["gravity"] = gravity
+                if robot and _is_robot(self.path):
+                    dt = Settings(dt=settings.get("dt", Settings.dt)).checked().dt
+                    stored |= file_settings(robot, dt)
             state, params = build(parts, **(stored | settings))
             return _apply_values(state, params, self.document.get("values", {}))
 

@@ -308,3 +308,12 @@ def test_scene_file_takes_the_new_parts_and_a_keyframe(tmp_path):
     assert (dp.read(state, params, "rope.length"), params["winch.gain"]) == pytest.approx((0.7, 3))
     with pytest.raises(dp.DiffphysError, match='no keyframe "upp"'):
         dp.load(path, keyframe="upp")
+
+
+@pytest.mark.parametrize(
+    ("timestep", "settings", "substeps"),
+    [(0.002, {"dt": 0.1}, 4), (5e-4, {}, 9), (5e-4, {"substeps": 2}, 2), (1e-7, {}, 32)],
+)
+def test_short_timestep_sets_the_substeps(mjcf, timestep, settings, substeps):
+    path = mjcf(BALL.format("a", 1, ""), f'<option timestep="{timestep}"/>')
+    assert dp.load(path, **settings)[1]._static.substeps == substeps

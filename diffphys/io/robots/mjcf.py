@@ -36,6 +36,7 @@ def read_mjcf(path: Path, text: str, meshes: MeshSearch) -> RobotModel:
     model, options = compiled.model, compiled.model.opt
     robot = RobotModel(
         gravity=options.gravity * (not is_disabled(model, "gravity")),
+        timestep=options.timestep,
         merge_fixed=compiled.fuses_static,
         self_collision=True,
         contact_enabled=not is_disabled(model, "contact", "constraint"),

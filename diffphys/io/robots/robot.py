@@ -1,12 +1,11 @@
 """`Robot`, the preset that reads its parts from a URDF or MJCF file."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from diffphys.io.robots.mesh_search import MeshSearch
 from diffphys.io.robots.urdf import read_urdf
@@ -26,9 +25,11 @@ from diffphys.scene.schema import (
     ruled,
     vector,
 )
+from diffphys.scene.settings import Settings
 
 SUFFIXES = (".urdf", ".xml", ".mjcf")
 MAX_WARNINGS = 40
+MAX_SUBSTEPS = 32
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class Robot(Preset):
     def parts(self) -> list[Part]:
         return self._read()[0]
 
-    def _read(self) -> tuple[list[Part], np.ndarray | None]:
-        """The parts, and the file's gravity if it has one."""
+    def _read(self) -> tuple[list[Part], RobotModel]:
+        """The parts, and the description that they were made from."""
         checked, path = self.checked(), Path(self.file).absolute()
         with located(self.file):
             meshes = MeshSearch(path.parent, self.packages or {}, self.skip_missing_meshes)
@@ -74,7 +75,7 @@ class Robot(Preset):
             base = make_transform(checked.position, as_rotation(checked.orientation))
             parts = PartBuilder(model, base, self.prefix).parts
             _emit_warning(model.warnings, meshes.skipped)
-        return parts, model.gravity
+        return parts, model
 
     def _apply_options(self, model: RobotModel) -> None:
         model.scenery *= self.scenery
@@ -85,6 +86,18 @@ class Robot(Preset):
         for link in model.links:
             if self.base and link.parent is None and not link.axes:
                 link.floating = self.base == "floating"
+
+
+def file_settings(model: RobotModel, dt: float) -> dict[str, Any]:
+    """The settings that a file asks for, if it is the whole scene.
+
+    A time step that is shorter than the default substep marks a stiff model, and is kept.
+    """
+    settings: dict[str, Any] = {} if model.gravity is None else {"gravity": model.gravity}
+    if model.timestep and 0 < model.timestep < Settings.dt / Settings.substeps:
+        needed = math.ceil(dt / model.timestep)
+        settings["substeps"] = min(max(needed, Settings.substeps), MAX_SUBSTEPS)
+    return settings
 
 
 def _emit_warning(warnings: list[str], skipped: list[str]) -> None:

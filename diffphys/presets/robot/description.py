@@ -213,6 +213,7 @@ class RobotModel:
     fixed_parents_collide: bool = False
     """Whether it does so if that link does not move."""
     gravity: np.ndarray | None = None
+    timestep: float | None = None
     merge_fixed: bool = True
     self_collision: bool = False
     contact_enabled: bool = True
