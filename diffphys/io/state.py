@@ -59,6 +59,8 @@ def read_state(path: PathLike, params: Params) -> State:
             entry[...] = values[name]
     state = State(layout, tables)
     memory = {t.key: tables[t.key] for t in layout.tables if t.added and not t.names} | memory
+    for system in params._static.systems:
+        memory = system.migrate(memory)
     shapes = [
         {key: array.shape for key, array in each.items()}
         for each in (memory, _solver_memory(state))

@@ -86,6 +86,10 @@ class System(Protocol[Arrays_co]):
         """The tables that it adds to the state."""
         return ()
 
+    def migrate(self, memory: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Convert a stored state's solver memory, if an earlier release laid it out otherwise."""
+        return memory
+
     def controls(self, topology: Topology) -> Shapes:
         """The shape of each control that it accepts, by name."""
         return {}

@@ -82,7 +82,8 @@ class BroadPhasePairs:
             return colliders.from_origins(contact, poses, a)
 
         material = self.table.combine(rules, a, b)
-        slots = ContactSlots(sides, (a, b), COLOURS, material, collide, margins=margins, owners=own)
+        parts = look_up(rules.parts, a), look_up(rules.parts, b)
+        slots = ContactSlots(sides, parts, COLOURS, material, collide, margins=margins, owners=own)
         return slots, self._match_pairs(memory, pairs)
 
     def _distribute(self, listed: Array) -> Array:
@@ -95,10 +96,9 @@ class BroadPhasePairs:
         a, b = jnp.unstack(memory.pair_list.items.astype(int), axis=1)
         keys = self.broad.key(a, b, a >= 0), self.broad.key(*pairs[:3])
         rows = self._distribute(jnp.where(pairs.valid, jax.vmap(find_sorted, -1, -1)(*keys), -1))
-        old = gather(out_of_lanes(memory._replace(pair_list=None), self.lanes), rows)
+        old = gather(out_of_lanes(memory.of_slots, self.lanes), rows)
         kept = select(rows.reshape(COLOURS, 1, -1) >= 0, old, jax.tree.map(jnp.zeros_like, old))
         items = jnp.where(pairs.valid[:, None], jnp.stack(pairs[:2], axis=1), -1)
         lost = jnp.where(pairs.overflow, 1.0, memory.pair_list.overflow)
-        return kept._replace(
-            pair_list=memory.pair_list._replace(items=items.astype(lost.dtype), overflow=lost)
-        )
+        pair_list = memory.pair_list._replace(items=items.astype(lost.dtype), overflow=lost)
+        return kept._replace(pair_list=pair_list, received=memory.received)

@@ -65,6 +65,13 @@ class ContactWarmStart(NamedTuple):
     arm: Vec3
     """From the centre of mass of side a to the point where the impulses acted."""
     pair_list: PairList | None = None
+    received: Vec3 | None = None
+    """The impulse on each body and plane in this step so far."""
+
+    @property
+    def of_slots(self) -> "ContactWarmStart":
+        """Only the arrays that have a row for each slot."""
+        return self._replace(pair_list=None, received=None)
 
     @property
     def loaded(self) -> Array:
@@ -80,7 +87,8 @@ class NarrowPhase(Protocol):
 class ContactSlots(NamedTuple):
     sides: tuple[Index, ...]
     """The body on side a, and on side b unless that is always the world."""
-    items: tuple[Index, Index]
+    parts: tuple[Index, ...]
+    """The body or plane on each side, by its number among the scene's solid parts."""
     colours: int
     material: ContactMaterial
     collide: NarrowPhase

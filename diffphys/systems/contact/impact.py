@@ -12,15 +12,20 @@ from jax import Array
 from diffphys.backend.operations import total
 from diffphys.math import safe_math
 from diffphys.math.indexing import scatter_add
+from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import Motion, SpatialVector, gather_sides
 from diffphys.rigid.solver.constraints import Constraints
 from diffphys.systems.contact.contact_cache import ContactRows, ContactWarmStart
 from diffphys.systems.contact.methods import ContactMethod, Newton
-from diffphys.systems.contact.rows import ContactConstraints, ContactPoseData
+from diffphys.systems.contact.rows import ContactConstraints, ContactPoseData, with_received
 from diffphys.systems.contact.solver import ContactProblem
 
-ContactOutcome = tuple[ContactConstraints, ContactWarmStart] | None
-"""The contact constraints and their warm start, at the pose of an impact."""
+
+class ContactOutcome(NamedTuple):
+    received: Vec3 | None
+    at_pose: tuple[ContactConstraints, ContactWarmStart] | None
+    """The constraints and their warm start at the pose of the impact. A plane's normal cannot
+    rotate, so with planes alone it is None, and only the gaps are updated."""
 
 
 YIELD, ELASTIC_YIELD = 5e-3, 1e-5
@@ -69,7 +74,8 @@ class ContactImpact(NamedTuple):
         return total(self._by_world(-impulse.dot(self.speed)), 0), 0.0
 
     def outcome(self, impulse: ContactRows) -> ContactOutcome:
-        return impact_outcome(_record_impacts(self.data, self.motion, impulse.normal))
+        data = with_received(self.data, impulse)
+        return impact_outcome(_record_impacts(data, self.motion, impulse.normal))
 
     @property
     def _restitution(self) -> Array:
@@ -82,11 +88,9 @@ class ContactImpact(NamedTuple):
 
 
 def impact_outcome(data: ContactPoseData) -> ContactOutcome:
-    """What the rest of the substep needs from the pose of an impact.
-
-    A plane's normal cannot rotate. So with planes alone it is None, and only the gaps are updated.
-    """
-    return None if only_planes(data) else (data.contacts, data.memory)
+    """What the rest of the substep needs from an impact."""
+    at_pose = None if only_planes(data) else (data.contacts, data.memory._replace(received=None))
+    return ContactOutcome(data.memory.received, at_pose)
 
 
 def _record_impacts(data: ContactPoseData, motion: Motion, impulse: Array) -> ContactPoseData:

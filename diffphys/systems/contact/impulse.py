@@ -204,8 +204,10 @@ class ImpulseContact(
         outcome: ContactOutcome,
         time_fraction: Array,
     ) -> ContactPoseData:
-        if outcome:
-            return ContactPoseData(data.slots, *outcome)
+        contacts, memory = outcome.at_pose or data[1:]
+        data = ContactPoseData(data.slots, contacts, memory._replace(received=outcome.received))
+        if outcome.at_pose:
+            return data
         gap, closing, _, points = self.gaps(before, data, moved=False)
         points = points._replace(
             gap=gap - closing * self.h * (1 - slot_time_fraction(data.slots, time_fraction))

@@ -13,6 +13,7 @@ from jax import Array
 from diffphys.backend.operations import any_world
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather
+from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import Bodies, Motion, gather_sides
 from diffphys.rigid.islands import Islands
 from diffphys.rigid.stage import Stage
@@ -26,8 +27,8 @@ from diffphys.systems.contact.contact_cache import (
 )
 from diffphys.systems.contact.near_pairs import NearPairs
 from diffphys.systems.contact.points import closing_speed, find_points, match_contacts
-from diffphys.systems.contact.rows import ContactPoseData, prepare_constraints
-from diffphys.systems.contact.state import NEAR, pack_contact, unpack_contact, with_slots
+from diffphys.systems.contact.rows import ContactPoseData, prepare_constraints, with_received
+from diffphys.systems.contact.state import NEAR, RECEIVED, pack_contact, unpack_contact, with_slots
 
 
 @dataclass(frozen=True)
@@ -49,20 +50,20 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
         return replace(self, pair_source=self.pair_source.for_step(motion))
 
     def unpack(self, state: State, motion: Motion) -> ContactWarmStart:
-        memory = unpack_contact(state)
-        if self.stored is None:
-            return memory
-        rows, points = self.stored
-        memory = jax.tree.map(lambda leaf: leaf[:, :points], gather(memory, rows))
-        near = self.pair_source
-        return (
-            near.reordered(memory, state._tables[NEAR]) if isinstance(near, NearPairs) else memory
-        )
+        memory, near = unpack_contact(state), self.pair_source
+        if self.stored is not None:
+            rows, points = self.stored
+            memory = jax.tree.map(lambda leaf: leaf[:, :points], gather(memory, rows))
+        if isinstance(near, NearPairs):
+            memory = near.reordered(memory, state._tables[NEAR])
+        return memory._replace(received=Vec3(jnp.zeros_like(state._tables[RECEIVED])))
 
     def pack(self, state: State, memory: ContactWarmStart) -> Mapping[str, Array]:
-        if self.stored is None:
-            return pack_contact(state, memory)
-        tables = pack_contact(state, with_slots(unpack_contact(state), self.stored[0], memory))
+        assert memory.received
+        tables = {RECEIVED: state._tables[RECEIVED] + memory.received.array}
+        if self.stored is not None:
+            memory = with_slots(unpack_contact(state), self.stored[0], memory.of_slots)
+        tables |= pack_contact(state, memory)
         if isinstance(self.pair_source, NearPairs):
             (pairs, overflow), flags = self.pair_source.choice, state._tables["flags"]
             tables[NEAR] = pairs[:, 0].astype(flags.dtype)
@@ -75,6 +76,12 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
         contacts = prepare_constraints(slots, points, self.bodies, motion, self.swept)
         memory = match_contacts(slots, memory, points, keep_arms=self.stored is not None)
         return ContactPoseData(slots, contacts, memory)
+
+    def end_substep(
+        self, motion: Motion, data: ContactPoseData, time_fraction: Array
+    ) -> ContactPoseData:
+        ran = slot_time_fraction(data.slots, time_fraction) > 0
+        return with_received(data, self.substep_impulse(motion, data) * ran)
 
     def substep_impulse(self, motion: Motion, data: ContactPoseData) -> ContactRows:
         """The impulse of each point over one substep of persistent contact, in N s."""

@@ -97,7 +97,8 @@ class NearPairs:
         sides = tuple(look_up(own, chosen) for own in self.layout.sides)
         material = gather(self.table.combine(self.rules, *self.layout.items), chosen)
         narrow_phase = partial(self._collide, a, b)
-        return ContactSlots(sides, (a, b), 1, material, narrow_phase, both_dynamic=True), memory
+        parts = tuple(look_up(self.rules.parts[own], chosen) for own in self.layout.items)
+        return ContactSlots(sides, parts, 1, material, narrow_phase, both_dynamic=True), memory
 
     def _collide(self, a: Array, b: Array, poses: Poses) -> Contact:
         group = RoutineGroup(common_routine(self.layout.pairs), a, b, on_planes=False)

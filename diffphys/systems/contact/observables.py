@@ -10,7 +10,7 @@ from jax import Array
 
 from diffphys.backend.operations import broadcast
 from diffphys.collision.manifold import FAR
-from diffphys.math.indexing import look_up, out_of_lanes, scatter_add
+from diffphys.math.indexing import out_of_lanes, scatter_add
 from diffphys.math.vectors import Vec3, select
 from diffphys.rigid.bodies import Motion, SpatialVector, gather_sides, lever_arm
 from diffphys.rigid.model import Model
@@ -50,8 +50,7 @@ def part_loads(
     )
     a, *b = side_loads(contacts.points, force, torque)
     loads = a, b[0] if b else SpatialVector(-a.linear, a.angular * 0.0)
-    places = (look_up(shapes.collision_filter.parts, items) for items in slots.items)
-    each = (scatter_add(*both, len(shapes.parts)) for both in zip(loads, places, strict=True))
+    each = (scatter_add(*both, len(shapes.parts)) for both in zip(loads, slots.parts, strict=True))
     return reduce(SpatialVector.plus, each)
 
 
@@ -65,8 +64,7 @@ def contact_points(
     point = arm - lever_arm(-origin, offset)
     used = gap < FAR
     vectors = select(used, (point, normal, force), (point * 0.0,) * 3)
-    owners = (look_up(model.topology.shapes.collision_filter.parts, items) for items in slots.items)
-    parts = (jnp.where(used, own.reshape(len(own), 1, -1), -1.0) for own in owners)
+    parts = (jnp.where(used, own.reshape(len(own), 1, -1), -1.0) for own in slots.parts)
     result = ContactPoints(*vectors, gap, jnp.stack(broadcast(*parts), axis=2).astype(gap.dtype))
     result = out_of_lanes(result, slots.sides[0].shape[1]) if slots.from_broad_phase else result
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), result)

@@ -51,6 +51,7 @@ class PenaltyContact(ContactModel):
         self, motion: Motion, data: ContactPoseData, time_fraction: Array
     ) -> ContactPoseData:
         impulse = self.substep_impulse(motion, data, FRICTION_GAIN * STICKING_FRACTION)
+        data = super().end_substep(motion, data, time_fraction)
         memory = data.memory
         impulse = select(
             slot_time_fraction(data.slots, time_fraction) > 0, impulse, memory.total_impulse

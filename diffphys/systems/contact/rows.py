@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.backend.operations import broadcast, product, spread_to
+from diffphys.backend.operations import broadcast, product, spread_to, total
 from diffphys.collision.closest_point import contact_axes
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather, scatter_add
@@ -131,6 +131,15 @@ def free_response(
     """The change of velocity that impulses along the rows would cause in free bodies."""
     loads = side_loads(data.contacts.points, *data.contacts.in_world(impulse))
     return response(bodies, motion, contact_load(data.slots, loads, len(bodies.mass)))
+
+
+def with_received(data: ContactPoseData, impulse: ContactRows) -> ContactPoseData:
+    """Add these impulses to those that each body and plane has received in the step."""
+    slots, contacts, memory = data
+    assert memory.received
+    on_a, count = total(contacts.axes.apply(impulse.linear), 1), len(memory.received.array)
+    a, b = (scatter_add(on_a, own, count) for own in slots.parts)
+    return data._replace(memory=memory._replace(received=memory.received + a - b))
 
 
 def mass_splitting_count(

@@ -28,11 +28,14 @@ from diffphys.systems.contact.structure import ContactStructure
 EARLY, TOTAL, ARM, ITEMS = "contact_early", "contact_total", "contact_arm", "contact_items"
 NEAR = "contact_near"
 """The pair that each slot for near pairs had in the last step."""
+RECEIVED = "contact_received"
+"""The impulse on each body and plane in the last step."""
 
 
 def contact_tables(structure: ContactStructure) -> Iterator[Table]:
     if not (slots := structure.slots):
         return
+    yield Table(RECEIVED, (len(structure.shapes.parts), 3), cleared=True, added=True)
     if near := structure.near_group:
         slots = sum(group.slots for group in structure.groups), slots[1]
         yield Table(NEAR, (near.slots,), cleared=True)
@@ -60,7 +63,7 @@ def unpack_contact(state: NamedPytree) -> ContactWarmStart:
 def pack_contact(state: NamedPytree, memory: ContactWarmStart) -> dict[str, Array]:
     tables = {}
     if pair_list := memory.pair_list:
-        memory = out_of_lanes(memory._replace(pair_list=None), len(pair_list.items) // COLOURS)
+        memory = out_of_lanes(memory.of_slots, len(pair_list.items) // COLOURS)
         flags = state._tables["flags"].at[OVERFLOW].set(pair_list.overflow[0])
         tables = {ITEMS: pair_list.items, "flags": flags}
         tables |= {} if pair_list.impacts is None else {IMPACTS: pair_list.impacts}
@@ -80,6 +83,24 @@ def with_all_pairs(structure: ContactStructure, state: State) -> State:
     rows = concatenate([*fixed, look_up(near.rows, pairs)])
     stored = {key: state._tables[key] for key in (EARLY, TOTAL, ARM)}
     return state._with(scatter_add(stored, rows, structure.slots[0]))
+
+
+def with_near_pairs(
+    structure: ContactStructure, memory: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Migrate a stored warm start that has a row for every static pair, as those of 0.1.0 do.
+
+    The most loaded pairs get the slots. Any worlds are first.
+    """
+    near, impulse = structure.near_group, memory.get(TOTAL)
+    if not near or NEAR in memory or impulse is None or impulse.shape[-3:-1] != structure.slots:
+        return memory
+    loads = impulse[..., 0].sum(-1)[..., near.rows]
+    pairs = np.argsort(-loads, kind="stable")[..., : near.slots]
+    fixed = (np.tile(group.rows, (*pairs.shape[:-1], 1)) for group in structure.groups[:-1])
+    rows = np.concatenate([*fixed, near.rows[pairs]], -1)[..., None, None]
+    kept = {key: np.take_along_axis(memory[key], rows, -3) for key in (EARLY, TOTAL, ARM)}
+    return memory | kept | {NEAR: pairs}
 
 
 def with_slots(

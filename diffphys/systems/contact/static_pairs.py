@@ -62,7 +62,7 @@ class StaticPairs:
     ) -> None:
         self._slots = ContactSlots(
             layout.sides,
-            layout.items,
+            tuple(rules.parts[own] for own in layout.items),
             layout.colours,
             table.combine(rules, *layout.items),
             partial(_collide, layout, colliders),

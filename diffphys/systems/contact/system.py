@@ -6,6 +6,8 @@ from functools import partial
 from typing import Self
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffphys.rigid.bodies import Motion
@@ -26,7 +28,7 @@ from diffphys.systems.contact.derive import derive_contact, group_stages, with_c
 from diffphys.systems.contact.drawing import ContactVisual
 from diffphys.systems.contact.model import ContactModel
 from diffphys.systems.contact.observables import ContactPoints, contact_points, part_loads, touch
-from diffphys.systems.contact.state import contact_tables, with_all_pairs
+from diffphys.systems.contact.state import RECEIVED, contact_tables, with_all_pairs, with_near_pairs
 from diffphys.systems.contact.stiffness import check_penalty, contact_defaults
 from diffphys.systems.contact.structure import ANGULAR_FRICTIONS, ContactStructure
 
@@ -78,6 +80,9 @@ class ContactSystem(System[ContactModel | None]):
     def tables(self, topology: Topology) -> Iterable[Table]:
         return contact_tables(self.structure)
 
+    def migrate(self, memory: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return with_near_pairs(self.structure, memory)
+
     @property
     def batch_items(self) -> int:
         return self.structure.budget or 1
@@ -89,6 +94,11 @@ class ContactSystem(System[ContactModel | None]):
     def derive(self, model: Model) -> ContactModel | None:
         return derive_contact(self.structure, model)
 
+    def begin_step(self, model: Model, state: State, control: Control) -> tuple[State, Control]:
+        if self.structure.slots:
+            state = state._with({RECEIVED: jnp.zeros_like(state._tables[RECEIVED])})
+        return state, control
+
     def stages(self, model: Model, control: Control) -> Mapping[str, ContactModel]:
         if (contact := model.arrays(self)) is None:
             return {}
@@ -97,7 +107,10 @@ class ContactSystem(System[ContactModel | None]):
         return {self.name: with_clusters(contact, model)}
 
     def readouts(self, topology: Topology) -> Mapping[str, Readout]:
-        force: dict[str, Observable] = {"contact_force": partial(self._load_readout, "linear")}
+        force: dict[str, Observable] = {
+            "contact_force": partial(self._load_readout, "linear"),
+            "contact_impulse": self._impulse_readout,
+        }
         torque: dict[str, Observable] = {"contact_torque": partial(self._load_readout, "angular")}
         names = [part.name for part in topology.shapes.parts]
         fields = ContactPoints._fields if self.structure.slots else ()
@@ -128,6 +141,11 @@ class ContactSystem(System[ContactModel | None]):
     def _load_readout(self, half: str, model: Model, motion: Motion, state: State) -> Array:
         state = with_all_pairs(self.structure, state)
         return getattr(part_loads(model.arrays(self), model, motion, state), half).array
+
+    def _impulse_readout(self, model: Model, motion: Motion, state: State) -> Array:
+        if not self.structure.slots:
+            return jnp.zeros((len(self.structure.shapes.parts), 3, 1))
+        return state._tables[RECEIVED]
 
     def _touch_readout(self, model: Model, motion: Motion, state: State) -> Array:
         return touch(model.arrays(self), model, motion, with_all_pairs(self.structure, state))
