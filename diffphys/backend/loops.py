@@ -34,7 +34,7 @@ def scan_first(
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(start, item)
     inner, carried = traced.jaxpr, jax.tree.leaves(start)
     body = ClosedJaxpr(inner.replace(constvars=[], invars=[*inner.constvars, *inner.invars]), [])
-    operands = varying_alike(count, *traced.consts, *carried, *jax.tree.leaves(items))
+    operands = varying_alike(jnp.int32(count), *traced.consts, *carried, *jax.tree.leaves(items))
     results = _scan_first.bind(*operands, body=body, sizes=(len(traced.consts), len(carried)))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 

@@ -13,7 +13,14 @@ from support.sparse import PARENTS, PATTERNS, SIZE, dominant
 
 from diffphys.backend import compiled
 from diffphys.backend.compiler.translate import PRIMITIVES, bodies
-from diffphys.backend.linear_algebra import path_sums, solve_sparse, subtree_sums
+from diffphys.backend.linear_algebra import (
+    determinant_sign,
+    matmul,
+    path_sums,
+    solve_sparse,
+    subtree_sums,
+)
+from diffphys.backend.loops import scan_first
 from diffphys.backend.operations import any_world, cross, product
 from diffphys.backend.static_scatter import route
 
@@ -110,9 +117,13 @@ def tree_sums(a):
 
 
 def sparse_solves(a, b):
-    return [
-        solve_sparse(dominant(a, pattern), a[0] ** 2, b, pattern) for pattern in PATTERNS.values()
-    ]
+    solutions = [solve_sparse(dominant(a, own), a[0] ** 2, b, own) for own in PATTERNS.values()]
+    flipped = [(dominant(a, own) * jnp.sign(b[:, :1]), own) for own in PATTERNS.values()]
+    return solutions, [determinant_sign(matrix, 0 * a[0], own) for matrix, own in flipped]
+
+
+def matrix_products(a, b):
+    return matmul(a, b), matmul(a[:, :2], b)
 
 
 def sorting(a, b):
@@ -146,7 +157,9 @@ def loops(a, n):
     scans = [
         lax.scan(body, (a[0], a[1]), a[:k], reverse=r) for k in (0, 1, 5) for r in (False, True)
     ]
-    return scans, lax.while_loop(lambda carry: carry[0] < n % 6, halve, (0, a))
+    used = jnp.where(jnp.arange(len(a))[:, None] < n % 6, a, 0)
+    total, _ = scan_first(lambda total, row: (total + row, None), a[0], used, n % 6)
+    return scans, total, lax.while_loop(lambda carry: carry[0] < n % 6, halve, (0, a))
 
 
 def branches(a, n):
@@ -194,6 +207,7 @@ ROUNDED = {
     "short reductions": (reductions, numbers(3, 4)),
     "long reductions": (reductions, numbers(37, 15)),
     "products": (products, numbers(19, 3, 2), numbers(19, 3, 2, seed=1)),
+    "matrix products": (matrix_products, numbers(3, 13, 1), numbers(3, 4, 1, seed=1)),
     "routes": (routes, numbers(21, 3)),
     "tree sums": (tree_sums, numbers(len(PARENTS), 6, 1)),
     "sparse solves": (sparse_solves, numbers(SIZE, SIZE, 1), numbers(SIZE, 2, 1, seed=1)),
