@@ -16,6 +16,8 @@ gradient  The cost, in forward runs, of the gradient of the batch's final torso 
 accuracy  The median distance of the torso from a reference after 0.25 s. Each engine is its own
           reference: diffphys with substeps=32, and MuJoCo at dt/32. So this is the error of the
           time step, and says nothing of the contact model.
+linearize The time of MuJoCo's `mjd_transitionFD`, with forward differences, over that of
+          `JointSpace.linearize`. Each takes one state at a time, from the first world's run.
 first     The wall time of a new process, with an empty cache, that takes the gradient of one limp
           humanoid with respect to its start. MJX takes one Newton iteration in each step. Each
           engine is stopped after 300 s. This runs only if the humanoid is among the robots.
@@ -28,6 +30,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from copy import copy
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -55,6 +58,7 @@ COLUMNS = {
     "one": ("One world, x MuJoCo",),
     "gradient": ("Gradient, forward runs",),
     "accuracy": ("Error, mm", "Error, `substeps=1`, mm", "MuJoCo's error, mm"),
+    "linearize": ("`linearize`, x MuJoCo",),
     "first": ("First gradient, s", "MJX's first gradient, s"),
 }
 FIRST_GRADIENT = """
@@ -85,12 +89,16 @@ def mujoco_run(file: Path, actions: np.ndarray, refinement: int = 1) -> Callable
     return lambda: pool.rollout(model, datas, starts, held, state=states)[0]
 
 
+def load(file: Path, **settings: int) -> tuple[dp.State, dp.Params]:
+    with warnings.catch_warnings(action="ignore"):  # about features that are not modelled
+        return dp.load(file, dt=DT, **settings)
+
+
 def diffphys_run(
     file: Path, controls: dict[str, np.ndarray], gradient: bool = False, **settings: int
 ) -> Callable[[], Any]:
     """A rollout of `(worlds, steps)` controls, or its gradient. The first call compiles it."""
-    with warnings.catch_warnings(action="ignore"):  # the file's lights, textures and so on
-        state, params = dp.load(file, dt=DT, **settings)
+    state, params = load(file, **settings)
     worlds = len(next(iter(controls.values())))
     state = dp.batch(state, params, {"time": np.zeros(worlds)})[0]
     joints = [n for n in state if n.endswith((".angle", ".angle_rate", ".offset", ".offset_rate"))]
@@ -105,6 +113,32 @@ def diffphys_run(
 
     program = jax.jit(jax.grad(loss, (0, 1)) if gradient else forward)
     return partial(program, *jax.device_put((state, controls, params)))
+
+
+def mujoco_linearize(file: Path, actions: np.ndarray) -> Callable[[], None]:
+    """The derivatives of every 12th step of a run under `(steps, actuators)` actions."""
+    model = mujoco.MjModel.from_xml_string(with_options(file))
+    data, datas, size = mujoco.MjData(model), [], 2 * model.nv
+    for action in actions:
+        data.ctrl[:] = action
+        datas.append(copy(data))
+        mujoco.mj_step(model, data)
+    a, b = np.empty((size, size)), np.empty((size, model.nu))
+
+    def run() -> None:
+        for data in datas[::12]:
+            mujoco.mjd_transitionFD(model, data, 1e-6, False, a, b, None, None)
+
+    return run
+
+
+def diffphys_linearize(file: Path, actions: np.ndarray) -> Callable[[], Any]:
+    state, params = load(file)
+    space, points = dp.JointSpace(params), []
+    for action in actions:
+        points.append((state, params, space.control(inputs=action)))
+        state = dp.step(*points[-1])
+    return lambda: [space.linearize(*point) for point in points[::12]]
 
 
 def time_ratio(first: Callable[[], Any], second: Callable[[], Any]) -> str:
@@ -175,6 +209,9 @@ def measure(file: Path, modes: list[str]) -> list[str]:
         "one": lambda: [time_ratio(mujoco_run(file, actions[:1]), ours(worlds=1))],
         "gradient": lambda: [time_ratio(ours(gradient=True), ours())],
         "accuracy": accuracy,
+        "linearize": lambda: [
+            time_ratio(mujoco_linearize(file, actions[0]), diffphys_linearize(file, actions[0]))
+        ],
         "first": lambda: [
             first_gradient(file, engine) if file.stem == "humanoid" else ""
             for engine in ("diffphys", "mjx")

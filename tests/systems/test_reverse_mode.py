@@ -1,4 +1,7 @@
-"""Reverse mode through every system, each in its smallest scene that has a closed form."""
+"""Reverse mode through every system, each in its smallest scene that has a closed form.
+
+Appearances are left out, as they have no parameters.
+"""
 
 from typing import NamedTuple
 
@@ -45,6 +48,21 @@ def joints():
     return Case(scene, "axle.angle_rate", "axle.damping", -3 * T / 0.2 * np.exp(-0.1 * T / 0.2))
 
 
+def actuators():
+    """The gain times the input is a steady force on a slider."""
+    cart, rail = dp.Body("cart", None, mass=2.0), dp.Slider("rail", "world", "cart")
+    scene = dp.build(cart, rail, dp.Actuator("drive", "rail", input=3.0))
+    return Case(scene, "rail.offset_rate", "drive.gain", 3 * T / 2)
+
+
+def medium():
+    """Stokes's drag slows a cube of half extent r as exp(-6 pi mu r t / m)."""
+    cube = dp.Body("cube", dp.Box((0.2, 0.2, 0.2)), mass=1.0, velocity=(4, 0, 0))
+    scene = dp.build(cube, dp.Medium("oil", density=0.0, viscosity=0.5), gravity=WEIGHTLESS)
+    decay = 6 * np.pi * 0.1 * T
+    return Case(scene, "cube.velocity[0]", "oil.viscosity", -4 * decay * np.exp(-0.5 * decay))
+
+
 def contact():
     """A ball that lands at the speed v leaves at the restitution times v."""
     return Case(ball(restitution=0.5), "ball.velocity[2]", "ball.restitution", np.sqrt(2 * G * 0.9))
@@ -82,7 +100,7 @@ def destruction():
     return Case(dp.build(wall), "wall.damage[0]", "wall.blast", slope, blast)
 
 
-@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize("system", [name for name in SYSTEMS if name != "appearance"])
 def test_the_gradient_matches_the_closed_form(system):
     case = globals()[system]()
     state, params = case.scene

@@ -50,6 +50,12 @@ CASES = {
         ["drill.target_rate", "drill.max_effort"],
         lambda x: x[0] * T - 0.1 * x[0] ** 2 / (2 * x[1]),
     ),
+    "weaker in reverse": (
+        held("winch", dp.Hinge, axis=Z, target_rate=-3.0, max_effort=5.0, min_effort=-0.2),
+        "winch.angle",
+        ["winch.min_effort"],
+        lambda x: -3 * T - 0.1 * 3**2 / (2 * x[0]),
+    ),
     "position motor": (
         held(
             "servo",
