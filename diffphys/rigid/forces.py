@@ -15,11 +15,17 @@ from diffphys.scene.controls import Control, add_controls
 from diffphys.scene.state import State
 from diffphys.scene.topology import Topology
 
+ALL_FORCES, ALL_TORQUES = "*.force", "*.torque"
+"""Controls through which a system loads any of the bodies. Each has a row for every body."""
+
 
 def control_load(topology: Topology, control: Control, dtype: Any) -> SpatialVector | None:
     """The wrench that the controls apply to each body, or None if they name no body."""
+    of_systems = None
+    if ALL_FORCES in control:
+        of_systems = SpatialVector(Vec3(control[ALL_FORCES]), Vec3(control[ALL_TORQUES]))
     if not any(name.partition(".")[0] in topology.index for name in control):
-        return None
+        return of_systems
     zero = jnp.zeros((3, 1), dtype)
 
     def of_all(field: str) -> Vec3:
@@ -28,7 +34,8 @@ def control_load(topology: Topology, control: Control, dtype: Any) -> SpatialVec
             return Vec3(zero[None].repeat(len(names), 0))
         return Vec3(concatenate([control.get(name, zero)[None] for name in names]).astype(dtype))
 
-    return SpatialVector(of_all("force"), of_all("torque"))
+    named = SpatialVector(of_all("force"), of_all("torque"))
+    return named.plus(of_systems) if of_systems else named
 
 
 def with_force_laws(model: Model, control: Control, now: State, motion: Motion) -> Control:

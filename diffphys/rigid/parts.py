@@ -103,6 +103,7 @@ class Body(Collidable):
 
     kind = "body"
     _state_fields = tuple(MOTION_FIELDS)
+    _default_density: ClassVar[float] = WATER_DENSITY
     _self_propelled: ClassVar[bool] = False
     _breakable: ClassVar[bool] = False
     """Whether it is a fragment or can break into fragments. `build` then consumes its shape."""

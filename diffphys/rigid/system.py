@@ -14,7 +14,7 @@ from diffphys.rigid.bodies import Motion, SpatialVector, lever_arm
 from diffphys.rigid.drawing import BodyVisual
 from diffphys.rigid.model import Model
 from diffphys.rigid.observables import Readout, body_readouts
-from diffphys.rigid.parts import MASSLESS, WATER_DENSITY, Body, Force, Plane
+from diffphys.rigid.parts import MASSLESS, Body, Force, Plane
 from diffphys.rigid.sites import Site, accelerometer_table, site_readouts, with_accelerometers
 from diffphys.rigid.solver import residual
 from diffphys.rigid.stage import Integrator
@@ -52,7 +52,7 @@ class RigidBodies(System[None]):
             return replace(part, mass=MASSLESS["mass"], inertia=MASSLESS["inertia"])
         with located(part.label):
             shape = part.shape and part.shape._repair(part.motion == "dynamic")
-        density = WATER_DENSITY if part.mass is None and part.density is None else part.density
+        density = (part.density or part._default_density) if part.mass is None else None
         return replace(part, shape=shape, density=density)
 
     @classmethod

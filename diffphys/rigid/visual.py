@@ -89,3 +89,7 @@ class Visual:
 
 def visuals(params: Params) -> list[Visual]:
     return [visual for system in params._static.systems if (visual := system.visual(params))]
+
+
+def body_meshes(params: Params) -> dict[int, RenderMesh]:
+    return {row: mesh for visual in visuals(params) for row, mesh in visual.body_meshes().items()}

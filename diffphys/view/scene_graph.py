@@ -15,7 +15,7 @@ from diffphys.geometry.drawing import (
 )
 from diffphys.geometry.render_mesh import RenderMesh
 from diffphys.geometry.shape import shape_mesh
-from diffphys.rigid.visual import Canvas, Frames, visuals
+from diffphys.rigid.visual import Canvas, Frames, body_meshes, visuals
 from diffphys.scene.errors import DiffphysError, suggestion
 from diffphys.scene.state import Params, State
 from diffphys.view.cameras import CHASE_OFFSET
@@ -124,10 +124,6 @@ def follow_offset(params: Params, body: int) -> np.ndarray:
         row: scale for visual in visuals(params) for row, scale in visual.camera_scales().items()
     }
     return np.multiply(CHASE_OFFSET, scales.get(body, 1.0))
-
-
-def body_meshes(params: Params) -> dict[int, RenderMesh]:
-    return {row: mesh for visual in visuals(params) for row, mesh in visual.body_meshes().items()}
 
 
 def _colours(state: State, params: Params, world: int | None) -> dict[str, Colour]:

@@ -24,10 +24,11 @@ class Character(Body):
 
     It keeps a gap of `skin` to everything else. It climbs steps of up to `step_limit`, stands on
     slopes of up to `slope_limit`, and stays on ground that drops by up to `snap`. Crouching scales
-    its height by `crouch_ratio`.
+    its height by `crouch_ratio`. Its weight loads a dynamic body that it stands on.
     """
 
     kind = "character"
+    _default_density = 165.0  # the default capsule is much wider than a person, and then has 75 kg
     _self_propelled = True
     shape: Any = ruled(SHAPE, Capsule(0.3, 1.2))
     _: KW_ONLY

@@ -10,7 +10,8 @@ from jax import Array
 from diffphys.scene.named_pytree import NamedPytree, Table, fields_of
 
 NAMED_FIELDS = {"grounded": (), "ground": (), "crouched": (), "carried_velocity": (3,)}
-MEMORY_FIELDS = {"foothold": (), "push": ()}
+MEMORY_FIELDS = {"foothold": (), "push": (), "vertical_speed": ()}
+"""The last is that of the character's mass, which only gravity and the ground's impulses change."""
 NamedT = TypeVar("NamedT", bound=NamedPytree)
 
 
@@ -24,6 +25,10 @@ class CharacterShape(NamedTuple):
     """The height of the standing shape's lowest point relative to its origin, in m."""
     crouch_drop: Array
     """How far the origin drops when the character crouches, in m."""
+    core: tuple[Array, Array]
+    """The heights between which crouching squashes the shape, in m."""
+    scale: Array
+    """The factor by which it does."""
     crouched: dict[str, Array]
     """The shape parameter that crouching changes, if any, by name and with its crouched value."""
 
@@ -31,7 +36,9 @@ class CharacterShape(NamedTuple):
 def character_tables(entry: CharacterEntry) -> Iterator[Table]:
     for field, shape in (NAMED_FIELDS | MEMORY_FIELDS).items():
         name = f"{entry.name}.{field}"
-        yield Table(name, (1, *shape), (name,) * (field in NAMED_FIELDS))
+        yield Table(
+            name, (1, *shape), (name,) * (field in NAMED_FIELDS), added=field == "vertical_speed"
+        )
 
 
 def character_shape(params: NamedPytree, name: str) -> CharacterShape:
@@ -43,7 +50,8 @@ def character_shape(params: NamedPytree, name: str) -> CharacterShape:
     upright = (np.arange(3) == 2)[:, None]
     field = next((field for field in ("length", "size", "points") if field in fields), None)
     if field is None:
-        return CharacterShape(-fields["radius"], 0 * fields["radius"], {})
+        zero = 0 * fields["radius"]
+        return CharacterShape(-fields["radius"], zero, (zero, zero), 1 + zero, {})
     if field == "points":
         below = -fields[field][:, 2].min(0)
         above = fields[field][:, 2].max(0)
@@ -54,7 +62,8 @@ def character_shape(params: NamedPytree, name: str) -> CharacterShape:
     core = below + above + 1e-9
     scale = jnp.maximum(1 - (1 - fields["crouch_ratio"]) * (1 + 2 * rounding / core), 1e-3)
     squashed = fields[field] * (scale if field == "length" else jnp.where(upright, scale, 1.0))
-    return CharacterShape(-below - rounding, (1 - scale) * below, {f"{name}.{field}": squashed})
+    crouched = {f"{name}.{field}": squashed}
+    return CharacterShape(-below - rounding, (1 - scale) * below, (-below, above), scale, crouched)
 
 
 def with_crouched_shapes(params: NamedT, crouched: Mapping[str, Array]) -> NamedT:

@@ -6,7 +6,6 @@ by `dt` is then used as the velocity of its kinematic body.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +15,11 @@ from jax import Array
 from diffphys.collision.casts import Caster
 from diffphys.collision.colliders import Colliders, Poses
 from diffphys.collision.manifold import Collider
-from diffphys.math import safe_math
 from diffphys.math.indexing import gather
 from diffphys.math.vectors import Quat, Vec3
 from diffphys.rigid.bodies import Motion, drift
 from diffphys.rigid.colliders import derive_colliders
+from diffphys.rigid.forces import ALL_FORCES, ALL_TORQUES
 from diffphys.rigid.model import Model, current_params
 from diffphys.rigid.parts import can_collide
 from diffphys.rigid.state import unpack_motion
@@ -36,6 +35,7 @@ from diffphys.systems.character.controller import (
     MoveResult,
     move_character,
 )
+from diffphys.systems.character.loads import BodyTable, push_force, support_impulse
 from diffphys.systems.character.parts import CONTROLS
 from diffphys.systems.character.queries import contact_planes, nearest_items
 from diffphys.systems.character.state import (
@@ -46,48 +46,29 @@ from diffphys.systems.character.state import (
     with_crouched_shapes,
 )
 
-PUSH_GAIN = 0.5
-"""Each step, the push grows by the force that removes this fraction of a body's speed deficit."""
-
-
-class BodyTable(NamedTuple):
-    """One row for each body, and a last row of zeros that stands for a plane or for no body."""
-
-    center: Array
-    velocity: Array
-    angular_velocity: Array
-    mass: Array
-    """The mass of a dynamic body, and zero for any other."""
-
-    def at(self, row: Array, point: Array) -> tuple[Array, Array]:
-        """A point's offset from a body's centre of mass, and the body's velocity at that point."""
-        arm = point - self.center[row]
-        return arm, self.velocity[row] + jnp.cross(self.angular_velocity[row], arm)
-
 
 def step_characters(
     entries: Sequence[CharacterEntry], model: Model, state: State, control: Control
 ) -> tuple[State, Control]:
-    """The state with the characters' velocities for this step, and the control with their pushes.
+    """The state with the characters' velocities for this step, and the control with their loads.
 
     Characters move one after another. Those that have not moved yet are treated as being at rest.
     """
     topology = model.topology
     waiting = topology.moves("static")
     waiting[[entry.body for entry in entries]] = True
-    dynamic = np.flatnonzero(topology.moves("dynamic"))
     for entry in entries:
-        state, force, pushed = _step_character(model, entry, state, control, ~waiting)
+        state, loads = _step_character(model, entry, state, control, ~waiting)
         waiting[entry.body] = False
-        pushes = {f"{topology.bodies[i].name}.force": force * (pushed == i) for i in dynamic}
-        control = add_controls(control, pushes)
+        if topology.moves("dynamic").any():
+            control = add_controls(control, loads)
     return state, control
 
 
 def _step_character(
     model: Model, entry: CharacterEntry, state: State, control: Control, moving: np.ndarray
-) -> tuple[State, Array, Array]:
-    """Move one character. Returns the state, its push force, and the index of the pushed body."""
+) -> tuple[State, Control]:
+    """Move one character. Returns the state, and its loads on the bodies."""
     name, tables = entry.name, state._tables
     motion = unpack_motion(state, model.bodies)
     motion = motion._replace(velocity=motion.velocity.times(moving[:, None] * 1.0))
@@ -97,32 +78,25 @@ def _step_character(
         *(control.get(f"{name}.{n}", jnp.zeros((*s, 1))) for n, s in CONTROLS.items())
     )
     fields = fields_of(model.params, name)
-    feet, crouch_drop, _ = character_shape(model.params, name)
-    new, velocity, force, pushed = each_world(
+    feet, crouch_drop, *_ = character_shape(model.params, name)
+    new, twist, loads = each_world(
         partial(_step_world, model.topology, entry),
         derive_colliders(current_params(model.params, state), any_convex=True),
         [_character_collider(model, entry, predicted, down) for down in (0.0, 1.0)],
         Poses(predicted.position, predicted.axes),
-        _body_table(model, motion),
+        BodyTable.of(model.bodies, motion),
         (CharacterParams(*(fields[field] for field in CharacterParams._fields)), command, old),
-        (feet, crouch_drop, model.gravity.array[0]),
+        (feet, crouch_drop, model.gravity.array[0], model.bodies.mass[entry.body]),
     )
     sunk = (new["crouched"] - old["crouched"]) * crouch_drop
     changed = {f"{name}.{field}": value[None] for field, value in new.items()}
     changed["position"] = tables["position"].at[entry.body, 2].add(-sunk)
+    velocity, yaw_rate = twist
     changed["velocity"] = tables["velocity"].at[entry.body].set(velocity)
-    return state._with(changed), force, pushed
-
-
-def _body_table(model: Model, motion: Motion) -> BodyTable:
-    offset, bodies = motion.offset(model.bodies), model.bodies
-    center = motion.position + offset if offset else motion.position
-    arrays = (
-        center.array,
-        *(v.array for v in motion.velocity),
-        bodies.mass * (bodies.inverse_mass > 0),
-    )
-    return BodyTable(*(jnp.concatenate([rows, 0 * rows[:1]]) for rows in arrays))
+    spins = tables["angular_velocity"]
+    yaw_rate = jnp.where(new["grounded"] > 0, yaw_rate, spins[entry.body, 2])
+    changed["angular_velocity"] = spins.at[entry.body, 2].set(yaw_rate)
+    return state._with(changed), loads
 
 
 def _character_collider(
@@ -152,14 +126,14 @@ def _step_world(
     poses: Poses,
     bodies: BodyTable,
     given: tuple[CharacterParams, CharacterInput, dict[str, Array]],
-    sizes: tuple[Array, Array, Array],
-) -> tuple[dict[str, Array], Array, Array, Array]:
+    sizes: tuple[Array, Array, Array, Array],
+) -> tuple[dict[str, Array], tuple[Array, Array], Control]:
     """Move one character in one world.
 
-    Returns its new state by field, its velocity, its push force, and the index of the pushed body.
+    Returns its new state by field, its velocity and its ground's yaw rate, and its loads.
     """
     params, command, old = given
-    feet, crouch_drop, gravity = sizes
+    feet, crouch_drop, gravity, mass = sizes
     dt = topology.dt
     shapes = topology.shapes
     count = len(topology.bodies)
@@ -199,17 +173,28 @@ def _step_world(
     pushed = row_of(jnp.where(result.blocker >= 0, near_parts[result.blocker], -1))
     relative_velocity = command.move + ground_velocity - bodies.velocity[pushed]
     deficit = (relative_velocity * result.push_direction).sum()
-    push = safe_math.clamp(
-        old["push"] + PUSH_GAIN * bodies.mass[pushed] * deficit / dt, 0.0, params.push_force
+    push = push_force(old["push"], bodies.mass[pushed], deficit, params.push_force, dt)
+
+    grounded, was_grounded = state.grounded > 0, old["grounded"] > 0
+    below = jnp.where(grounded, row_of(ground), ground_row)
+    arm, below_velocity = bodies.at(below, origin + result.displacement + feet * up)
+    lever = jnp.cross(arm, up)
+    falling = gravity[2] * dt + jnp.where(
+        was_grounded & (below == ground_row), old["vertical_speed"], carried[2]
     )
-    push *= bodies.mass[pushed] > 0
-    carried = jnp.where(
-        state.grounded > 0, bodies.at(row_of(ground), origin + feet * up)[1], state.carried_velocity
-    )
-    values = state.grounded, ground * 1.0, state.crouched, carried, state.foothold, push
+    takeoff = params.jump_speed * (was_grounded & ~grounded & (command.jump > 0.5))
+    impulse = support_impulse(bodies, below, lever, mass, below_velocity[2] + takeoff - falling)
+    is_pushed, is_below = (np.arange(count)[:, None] == row for row in (pushed, below))
+    loads = {
+        ALL_FORCES: is_pushed * push * result.push_direction - is_below * impulse / dt * up,
+        ALL_TORQUES: -(is_below * impulse / dt * lever),
+    }
+
+    carried = jnp.where(grounded, bodies.at(below, origin + feet * up)[1], state.carried_velocity)
+    named = state.grounded, ground * 1.0, state.crouched, carried
+    memory = state.foothold, push, falling + impulse / mass
     return (
-        dict(zip(NAMED_FIELDS | MEMORY_FIELDS, values, strict=True)),
-        (ground_shift + result.displacement) / dt,
-        push * result.push_direction,
-        pushed,
+        dict(zip(NAMED_FIELDS | MEMORY_FIELDS, (*named, *memory), strict=True)),
+        ((ground_shift + result.displacement) / dt, bodies.angular_velocity[below, 2]),
+        loads,
     )

@@ -153,6 +153,7 @@ def test_rides_a_turning_lift_and_keeps_its_velocity_in_a_jump(rate, rise):
         atol=2e-3,
     )
     assert grounded.all() and scene(rate)[1].parts[int(state["hero.ground"])] == "a"
+    assert_allclose(state["hero.orientation"], quaternion((0, 0, 5)), atol=2e-3)
     velocities = run(rate, values, 1, jump=1, start=state)[2]
     assert_allclose(velocities[rate // 2, :2], [-np.sin(5), np.cos(5)], atol=0.02)
     assert velocities[0, 2] == pytest.approx(4 + rise - G / rate / 2, abs=0.01)
