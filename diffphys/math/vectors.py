@@ -45,6 +45,11 @@ def stack(*trees: Tree, axis: int = 0) -> Tree:
     return jax.tree.map(lambda *leaves: jnp.stack(broadcast(*leaves), axis), *trees)
 
 
+def without_gradient(tree: Tree) -> Tree:
+    """`jax.lax.stop_gradient` for a pytree in which some leaves are no JAX arrays."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if isinstance(x, Array) else x, tree)
+
+
 def angle_over_sine(sine_squared: Array, cosine: Array) -> Array:
     """angle / sin(angle) for an angle of at most pi / 2, by three halvings and then a series.
 

@@ -10,7 +10,7 @@ from jax import Array
 
 from diffphys.backend import compiled, is_native
 from diffphys.backend.operations import any_world
-from diffphys.math.vectors import select
+from diffphys.math.vectors import select, without_gradient
 from diffphys.rigid.bodies import Motion, kinetic_energy
 from diffphys.rigid.kinematic import prescribe_velocities, restore_velocities
 from diffphys.rigid.model import Model, current_params, derive
@@ -140,8 +140,7 @@ def _has_run_away(model: Model, old: State, motion: Motion, new: State, control:
     """
     if any(system.calls_user_code for system in model.topology.systems):
         return jnp.array(False)
-    arguments = model, old, motion, new, control
-    model, old, motion, new, control = jax.tree.map(_without_gradient, arguments)
+    model, old, motion, new, control = without_gradient((model, old, motion, new, control))
     bodies, particles = model.bodies, _particle_velocities(new)
     speed = _largest(jnp.where(bodies.dynamic, _body_speeds(model, new), 0.0))
     suspect = _largest(speed, *particles) > RUNAWAY_SPEED
@@ -200,7 +199,3 @@ def _particle_velocities(state: State) -> list[Array]:
 def _largest(*arrays: Array) -> Array:
     """The largest magnitude in each world, or 0 if the arrays are empty."""
     return reduce(jnp.maximum, (jnp.abs(x).max(range(x.ndim - 1), initial=0) for x in arrays))
-
-
-def _without_gradient(leaf: Any) -> Any:
-    return jax.lax.stop_gradient(leaf) if isinstance(leaf, Array) else leaf

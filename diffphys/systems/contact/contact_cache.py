@@ -16,7 +16,7 @@ from diffphys.collision.colliders import Poses
 from diffphys.collision.manifold import Contact
 from diffphys.math.indexing import Index
 from diffphys.math.vectors import Components, Vec3
-from diffphys.rigid.bodies import Motion
+from diffphys.rigid.bodies import Motion, SpatialVector
 from diffphys.systems.contact.materials import ContactMaterial
 
 
@@ -53,6 +53,8 @@ class PairList(NamedTuple):
     """This step's impacts on each body's shape, `(bodies, 4, worlds)`, if anything can break. It
     holds the sum of the normal impulses, and the sum of each times its arm from the centre of mass,
     in the body's axes."""
+    lasting: SpatialVector | None = None
+    """This step's `LASTING_IMPULSES`, if the state has that table."""
 
 
 class ContactWarmStart(NamedTuple):

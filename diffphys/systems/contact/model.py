@@ -14,7 +14,7 @@ from diffphys.backend.operations import any_world
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather
 from diffphys.math.vectors import Vec3
-from diffphys.rigid.bodies import Bodies, Motion, gather_sides
+from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, gather_sides
 from diffphys.rigid.islands import Islands
 from diffphys.rigid.stage import Stage
 from diffphys.scene.fields import OVERFLOW
@@ -26,7 +26,13 @@ from diffphys.systems.contact.contact_cache import (
     PairSource,
 )
 from diffphys.systems.contact.near_pairs import NearPairs
-from diffphys.systems.contact.points import closing_speed, find_points, match_contacts
+from diffphys.systems.contact.points import (
+    closing_speed,
+    contact_load,
+    find_points,
+    match_contacts,
+    side_loads,
+)
 from diffphys.systems.contact.rows import ContactPoseData, prepare_constraints, with_received
 from diffphys.systems.contact.state import NEAR, RECEIVED, pack_contact, unpack_contact, with_slots
 
@@ -81,7 +87,25 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
         self, motion: Motion, data: ContactPoseData, time_fraction: Array
     ) -> ContactPoseData:
         ran = slot_time_fraction(data.slots, time_fraction) > 0
-        return with_received(data, self.substep_impulse(motion, data) * ran)
+        impulse = self.substep_impulse(motion, data) * ran
+        return self._with_lasting(motion, with_received(data, impulse), impulse)
+
+    def _with_lasting(
+        self, motion: Motion, data: ContactPoseData, impulse: ContactRows
+    ) -> ContactPoseData:
+        """Add these impulses to each body's record of lasting contact, if one is kept."""
+        slots, contacts, memory = data
+        if not (memory.pair_list and memory.pair_list.lasting):
+            return data
+        loads = side_loads(contacts.points, *contacts.in_world(impulse))
+        force, moment = contact_load(
+            slots._replace(sides=slots.owners), loads, len(self.bodies.mass)
+        )
+        offset = motion.offset(self.bodies)
+        assert offset
+        lasting = memory.pair_list.lasting.plus(SpatialVector(force, moment + offset.cross(force)))
+        pair_list = memory.pair_list._replace(lasting=lasting)
+        return data._replace(memory=memory._replace(pair_list=pair_list))
 
     def substep_impulse(self, motion: Motion, data: ContactPoseData) -> ContactRows:
         """The impulse of each point over one substep of persistent contact, in N s."""

@@ -47,7 +47,9 @@ def cluster_model(entries: DestructibleEntries, model: Model, state: State) -> M
         find_clusters(entries, model.topology, state),
         model.topology.shapes.has_own_mass,
     )
-    bodies = clusters.bodies(model.bodies, counted[:, None], _immovable(entries, model, state))
+    bodies = clusters.bodies(
+        model.bodies, counted[:, None], immovable_chunks(entries, model, state)
+    )
     return model._replace(bodies=bodies, clusters=clusters)
 
 
@@ -87,10 +89,14 @@ def _intact(state: State, name: str, bonds: np.ndarray) -> Array:
     return gather(state._tables[f"{name}.broken"][0], bonds) == 0
 
 
-def _immovable(entries: DestructibleEntries, model: Model, state: State) -> Array:
+def immovable_chunks(entries: DestructibleEntries, model: Model, state: State) -> Array:
     """For each body, whether it is a pinned or a removed chunk."""
     immovable = jnp.zeros(model.bodies.mass.shape, bool)
     for entry in entries:
         removed = state._tables[f"{entry.name}.removed"][0] > 0
-        immovable = immovable.at[entry.rows].set(removed | entry.pinned.array[:, None])
+        pinned = jnp.broadcast_to(entry.pinned.array[:, None], removed.shape)
+        if len(entry.breakable_pins):
+            holds = _intact(state, entry.name, np.flatnonzero(entry.is_pin))
+            pinned = pinned.at[entry.breakable_pins.array].set(holds)
+        immovable = immovable.at[entry.rows].set(removed | pinned)
     return immovable

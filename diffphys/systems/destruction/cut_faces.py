@@ -31,6 +31,17 @@ class CutFace(NamedTuple):
     """A `manifold3d.CrossSection`, in the coordinates of the plane's axes."""
 
 
+class Patches(NamedTuple):
+    """The flat region in which two chunks touch, or a row for each of many."""
+
+    area: Any
+    centroid: Any
+    normal: Any
+    """From the first chunk to the second."""
+    second_moment: Any
+    """The integral of x x^T over the patch, where x is measured from the centroid, in m^4."""
+
+
 def remesh_cut_faces(
     surface: Surface, planes: list[tuple[CutPlane, bool]], chunk: int
 ) -> tuple[Surface, dict[int, CutFace]]:
@@ -84,11 +95,14 @@ def delaunay(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
     return np.array([(a, b, c) for (a, b), c in apex.items() if a < min(b, c)])
 
 
-def shared_patch(plane: CutPlane, a: CutFace, b: CutFace) -> tuple[float, np.ndarray]:
-    """The area in which two cut faces overlap, and its centroid, by the shoelace formula."""
-    area, moment = 0.0, np.zeros(2)
+def shared_patch(plane: CutPlane, a: CutFace, b: CutFace) -> Patches:
+    """The patch in which two cut faces overlap, by the shoelace formula."""
+    area, first, second = 0.0, np.zeros(2), np.zeros((2, 2))
     for ring in (a.outline ^ b.outline).to_polygons():
         after = np.roll(ring, -1, axis=0)
         fans = (ring[:, 0] * after[:, 1] - ring[:, 1] * after[:, 0]) / 2
-        area, moment = area + fans.sum(), moment + fans @ (ring + after) / 3
-    return area, moment / (area or 1.0) @ plane.axes + plane.offset * plane.normal
+        area, first = area + fans.sum(), first + fans @ (ring + after) / 3
+        second += sum(points.T * fans @ points for points in (ring, after, ring + after)) / 12
+    middle, axes = first / (area or 1.0), plane.axes
+    second = axes.T @ (second - np.outer(first, middle)) @ axes
+    return Patches(area, middle @ axes + plane.offset * plane.normal, plane.normal, second)

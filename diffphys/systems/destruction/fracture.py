@@ -13,7 +13,13 @@ from diffphys.geometry.triangles import components
 from diffphys.scene.errors import DiffphysError
 from diffphys.systems.destruction import voronoi_sites
 from diffphys.systems.destruction.closed_mesh import ClosedMesh, Surface, surface_of
-from diffphys.systems.destruction.cut_faces import CutFace, CutPlane, remesh_cut_faces, shared_patch
+from diffphys.systems.destruction.cut_faces import (
+    CutFace,
+    CutPlane,
+    Patches,
+    remesh_cut_faces,
+    shared_patch,
+)
 
 MIN_VOLUME = 1e-8
 """A chunk with less than this fraction of the solid's volume is discarded."""
@@ -44,10 +50,11 @@ class VoronoiCell(NamedTuple):
 
 def voronoi_fracture(
     solid: ClosedMesh, levels: tuple[int, ...], options: voronoi_sites.SeedOptions
-) -> Fracture:
+) -> tuple[Fracture, Patches]:
     """Cut a solid into `levels[0]` cells, each of those into `levels[1]`, and so on.
 
     The pattern and any seeds from the user apply to the first level. Deeper levels are uniform.
+    The patches are those of the fracture's `neighbours`.
     """
     region = voronoi_sites.seed_region(solid, options)
     min_volume = MIN_VOLUME * solid.volume()
@@ -73,7 +80,8 @@ def voronoi_fracture(
         for index, face in cut_faces.items():
             faces.setdefault(keys[index], (planes[index][0], []))[1].append(face)
     paths = np.array([cell.path for cell in cells])
-    return Fracture(chunks, paths, *_find_bonds(list(faces.values()), paths))
+    sides, level, patches = _find_patches(list(faces.values()), len(chunks))
+    return Fracture(chunks, paths, *_bonds(sides, level, patches, paths)), patches
 
 
 def _split_cell(whole: VoronoiCell, points: np.ndarray, min_volume: float) -> Iterator[VoronoiCell]:
@@ -106,33 +114,38 @@ def _split_cell(whole: VoronoiCell, points: np.ndarray, min_volume: float) -> It
                 number += 1
 
 
-def _find_bonds(
-    planes: list[tuple[CutPlane, list[CutFace]]], paths: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """The neighbours, and the areas, positions and levels of the bonds, as in `Fracture`.
-
-    All patches between two cells of one level form one bond, so those cells separate as a whole.
-    """
-    patches = [
+def _find_patches(
+    planes: list[tuple[CutPlane, list[CutFace]]], chunks: int
+) -> tuple[np.ndarray, np.ndarray, Patches]:
+    """The patches that are bonded, largest first, after their chunks `(n, 2)` and their levels."""
+    found = [
         (a.chunk, b.chunk, plane.level, *shared_patch(plane, a, b))
         for plane, faces in planes
         for a, b in product(faces, faces)
         if a.behind and not b.behind
     ]
-    patches = sorted((patch for patch in patches if patch[3] > 0), key=lambda patch: -patch[3])
-    if not patches:
+    found = sorted((patch for patch in found if patch[3] > 0), key=lambda patch: -patch[3])
+    if not found:
         raise DiffphysError("none of its chunks touch. Cut it into more, or use separate bodies.")
-    a, b, level, area, centroid = map(np.array, zip(*patches, strict=True))
+    a, b, level, area, *rest = map(np.array, zip(*found, strict=True))
     kept = area > MIN_BOND_AREA * np.median(area)
-    group = components(a[kept], b[kept], len(paths))
+    group = components(a[kept], b[kept], chunks)
     for patch in np.flatnonzero(~kept):
         if group[a[patch]] != group[b[patch]]:
             group[group == group[a[patch]]], kept[patch] = group[b[patch]], True
-    a, b, level, area, centroid = (each[kept] for each in (a, b, level, area, centroid))
+    return np.c_[a, b][kept], level[kept], Patches(*(each[kept] for each in (area, *rest)))
 
+
+def _bonds(
+    sides: np.ndarray, level: np.ndarray, patches: Patches, paths: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The neighbours, and the areas, positions and levels of the bonds, as in `Fracture`.
+
+    All patches between two cells of one level form one bond, so those cells separate as a whole.
+    """
     known = np.arange(paths.shape[1]) <= level[:, None]
-    cells = np.c_[level, np.where(known, paths[a], -1), np.where(known, paths[b], -1)]
+    cells = np.c_[level, *(np.where(known, paths[side], -1) for side in sides.T)]
     distinct, bond = np.unique(cells, axis=0, return_inverse=True)
-    areas = np.bincount(bond, area)
-    moments = np.stack([np.bincount(bond, area * coordinate) for coordinate in centroid.T], axis=1)
-    return np.c_[a, b, bond], areas, moments / areas[:, None], distinct[:, 0]
+    areas = np.bincount(bond, patches.area)
+    moments = np.stack([np.bincount(bond, patches.area * x) for x in patches.centroid.T], axis=1)
+    return np.c_[sides, bond], areas, moments / areas[:, None], distinct[:, 0]

@@ -9,7 +9,6 @@ from diffphys.math.indexing import gather
 from diffphys.rigid.bodies import Motion, angular_momentum
 from diffphys.rigid.model import Model
 from diffphys.rigid.observables import Readout
-from diffphys.scene.named_pytree import fields_of
 from diffphys.scene.state import State
 from diffphys.systems.destruction.clusters import find_clusters
 from diffphys.systems.destruction.damage import bond_strength
@@ -24,8 +23,7 @@ def destructible_readouts(entries: DestructibleEntries) -> Iterator[tuple[str, R
 
 
 def _strength(entry: DestructibleEntry, model: Model, *_: object) -> Array:
-    fields = fields_of(model.params, entry.name)
-    return bond_strength(entry, fields["hardness"], fields["hardening"])[None]
+    return bond_strength(entry, model.params)[None]
 
 
 def _pieces(

@@ -13,6 +13,7 @@ from diffphys.rigid.parts import Body
 from diffphys.scene.errors import DiffphysError, located, quoted
 from diffphys.scene.schema import FLAG, Choice, Count, Instance, Numbers, Rule, ruled, vector
 from diffphys.systems.destruction.closed_mesh import as_closed_mesh
+from diffphys.systems.destruction.cut_faces import Patches
 from diffphys.systems.destruction.fracture import Fracture, voronoi_fracture
 from diffphys.systems.destruction.voronoi_sites import PATTERNS, SeedOptions
 
@@ -58,7 +59,8 @@ class Destructible(Body):
 
     `chunks=(4, 6)` cuts it into 4, and each of those into 6. A bond's strength is its area times
     `hardness`, and times `hardening` for each level that it lies below the first. The chunks are
-    the bodies "name_0", "name_1" and so on.
+    the bodies "name_0", "name_1" and so on. With a `tensile_strength`, lasting loads break bonds
+    too. With a `pin_hardness`, each pin is a bond to the world.
     """
 
     kind = "destructible"
@@ -76,6 +78,8 @@ class Destructible(Body):
     pins: Any = ruled(ChunkPins(), ())
     hardness: float = ruled(Numbers("N s/m^2", positive=True), 1000.0)
     hardening: float = ruled(Numbers(positive=True), 50.0)
+    tensile_strength: float | None = ruled(Numbers("Pa", positive=True), None)
+    pin_hardness: float | None = ruled(Numbers("N s/m^2", positive=True), None)
     damage_radius: float | None = ruled(Numbers("m", positive=True), None)
     clearance: float = ruled(BuildTimeOnly(Numbers(low=0, high=0.5)), 0.06)
     debris: int | None = ruled(Count(), None)
@@ -86,6 +90,9 @@ class Destructible(Body):
 
     def fracture(self) -> Fracture:
         """The chunks and their bonds, in the body's frame."""
+        return self._cut()[0]
+
+    def _cut(self) -> tuple[Fracture, Patches]:
         part = self.checked()
         with located(part.label):
             options = SeedOptions(part.pattern, part.focus, part.plate, part.seed_points, part.seed)
@@ -106,6 +113,8 @@ class Destructible(Body):
                 raise DiffphysError(f"{field} could not be shared among its chunks. Leave it out.")
         if self.pins and (np.any(self.velocity) or np.any(self.angular_velocity)):
             raise DiffphysError("it is pinned, but has a velocity. Leave one of them out.")
+        if self.pin_hardness is not None and not self.pins:
+            raise DiffphysError('it has a pin_hardness, but no pins. Add some, such as pins="-z".')
         if (count := np.prod(self._levels(), dtype=float)) > MAX_CHUNKS:
             raise DiffphysError(f"it would have {count:g} chunks, but can have {MAX_CHUNKS}.")
         vertices = getattr(self.shape, "vertices", ())

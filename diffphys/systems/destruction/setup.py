@@ -16,6 +16,7 @@ from diffphys.rigid.parts import Body
 from diffphys.scene.errors import DiffphysError
 from diffphys.scene.schema import Numbers
 from diffphys.systems.destruction.closed_mesh import Surface
+from diffphys.systems.destruction.cut_faces import Patches
 from diffphys.systems.destruction.fracture import Fracture
 from diffphys.systems.destruction.parts import SIDES, Destructible
 
@@ -42,6 +43,10 @@ class DestructibleEntry(NamedTuple):
     """For each chunk, which of its triangles lie on a cut face."""
     clearance: float
     debris: int | None
+    breakable_pins: StaticArray
+    """The chunks whose pins can break. Those are the last of the bonds."""
+    patches: Patches | None
+    """Those of the `neighbours`, if lasting loads can break bonds."""
 
     @property
     def rows(self) -> np.ndarray:
@@ -52,7 +57,13 @@ class DestructibleEntry(NamedTuple):
     def bond_chunks(self) -> np.ndarray:
         """For each bond, the chunk that it moves with."""
         neighbours = self.neighbours.array
-        return neighbours[np.unique(neighbours[:, 2], return_index=True)[1], 0]
+        between = neighbours[np.unique(neighbours[:, 2], return_index=True)[1], 0]
+        return np.r_[between, self.breakable_pins.array]
+
+    @property
+    def is_pin(self) -> np.ndarray:
+        """For each bond, whether it holds a chunk to the world."""
+        return np.arange(len(self.bond_areas))[::-1] < len(self.breakable_pins)
 
 
 DestructibleEntries = tuple[DestructibleEntry, ...]
@@ -105,12 +116,13 @@ class Chunk(Body):
 
 def expand_to_chunks(part: Destructible) -> list[Body]:
     """The destructible with a `FracturedShape`, followed by a body for each chunk."""
-    fracture = part.fracture()
+    fracture, patches = part._cut()
     chunks = fracture.chunks
     rotation = as_rotation(part.orientation)
     starts = np.cumsum([0, *(len(chunk.vertices) for chunk in chunks)])[:-1]
     volumes, origins = map(np.array, zip(*map(_volume_and_center, chunks), strict=True))
     pinned = _pinned_chunks(part, chunks)
+    pins = np.flatnonzero(pinned & (part.pin_hardness is not None))
     entry = DestructibleEntry(
         part.name,
         -1,
@@ -119,12 +131,14 @@ def expand_to_chunks(part: Destructible) -> list[Body]:
         StaticArray(pinned, bool),
         int(np.lexsort((volumes, pinned))[-1]),
         StaticArray(fracture.neighbours),
-        StaticArray(fracture.bond_areas, float),
-        StaticArray(fracture.bond_positions, float),
-        StaticArray(fracture.bond_levels),
+        StaticArray(np.r_[fracture.bond_areas, volumes[pins] ** (2 / 3)], float),
+        StaticArray(np.r_[fracture.bond_positions, origins[pins]], float),
+        StaticArray(np.r_[fracture.bond_levels, 0 * pins]),
         tuple(StaticArray(chunk.interior, bool) for chunk in chunks),
         float(part.clearance),
         part.debris,
+        StaticArray(pins),
+        Patches(*(StaticArray(own, float) for own in patches)) if part.tensile_strength else None,
     )
     faces = [chunk.faces + start for chunk, start in zip(chunks, starts, strict=True)]
     whole = replace(

@@ -25,6 +25,10 @@ def destructible_tables(entry: DestructibleEntry) -> Iterator[Table]:
     bonds = len(entry.bond_areas)
     shapes = dict.fromkeys(BondState._fields, (bonds,))
     others = {"break_position": (bonds, 3), "removed": (len(entry.origins),)}
+    if entry.patches:
+        others["stress"] = (bonds,)
+        yield Table(f"{entry.name}.strain", (len(entry.neighbours), 6), cleared=True)
+        yield Table(f"{entry.name}.contact_load", (len(entry.origins), 6), cleared=True)
     for field, shape in (shapes | others).items():
         yield Table(f"{entry.name}.{field}", (1, *shape), (f"{entry.name}.{field}",))
 

@@ -11,7 +11,7 @@ from jax import Array
 from diffphys.backend.operations import any_world, remat
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather, scatter_add
-from diffphys.math.vectors import Vec3, select
+from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import Motion, SpatialVector, kick, response
 from diffphys.rigid.clusters import IMPACTS
 from diffphys.rigid.model import Model
@@ -22,6 +22,7 @@ from diffphys.scene.named_pytree import fields_of
 from diffphys.scene.state import State
 from diffphys.systems.destruction import damage
 from diffphys.systems.destruction.clusters import align_chunks, cluster_model, limit_debris
+from diffphys.systems.destruction.overload import break_overloaded
 from diffphys.systems.destruction.setup import DestructibleEntries, DestructibleEntry
 from diffphys.systems.destruction.state import BondState, pack_bonds, unpack_bonds
 
@@ -46,7 +47,7 @@ def integrate_with_breaks(
     """
     start = align_chunks(entries, model, state)
     start_motion = unpack_motion(start, model.bodies)
-    positions = [bond_positions(entry, start_motion) for entry in entries]
+    positions = [damage.bond_positions(entry, start_motion) for entry in entries]
     blast_damage = [
         _blast_impulse(model, entry, control, position) * entry.bond_areas.array[:, None]
         for entry, position in zip(entries, positions, strict=True)
@@ -79,14 +80,8 @@ def integrate_with_breaks(
         return jax.lax.cond(last[2], lambda: attempt(last[1]), lambda: last), None
 
     first = start, [jnp.zeros_like(position.x) for position in positions], jnp.array(True)
-    return jax.lax.scan(repeat_if_broken, first, length=MAX_ATTEMPTS)[0][0]
-
-
-def bond_positions(entry: DestructibleEntry, motion: Motion) -> Vec3:
-    """The position of each bond in the world frame."""
-    arms = entry.bond_positions.array - entry.origins.array[entry.bond_chunks]
-    origin, axes = gather((motion.position, motion.axes), entry.rows[entry.bond_chunks])
-    return origin + axes.apply(Vec3(arms[..., None]))
+    moved = jax.lax.scan(repeat_if_broken, first, length=MAX_ATTEMPTS)[0][0]
+    return break_overloaded(entries, model, moved, control)
 
 
 def _apply_damage(
@@ -94,19 +89,9 @@ def _apply_damage(
 ) -> BondState:
     """The bonds at the end of the step, after the damage `dealt` is added to those at its start."""
     old = unpack_bonds(entry, start)
-    fields = fields_of(model.params, entry.name)
     total = old.damage + jnp.where(old.broken > 0, 0.0, dealt)
-    breaks = (old.broken == 0) & (
-        total > damage.bond_strength(entry, fields["hardness"], fields["hardening"])
-    )
-    end = start._tables["time"] + (start._tables["steps"] + 1) * model.topology.dt
-    return BondState(
-        total,
-        jnp.where(breaks, 1.0, old.broken),
-        jnp.where(breaks, end, old.break_time),
-        jnp.where(breaks, dealt, old.break_impulse),
-        select(breaks, positions, Vec3(old.break_position)).array,
-    )
+    breaks = (old.broken == 0) & (total > damage.bond_strength(entry, model.params))
+    return damage.with_breaks(old._replace(damage=total), breaks, start, positions, dealt)
 
 
 def _impact_damage(

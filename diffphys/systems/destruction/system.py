@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from diffphys.rigid.clusters import LASTING_IMPULSES
 from diffphys.rigid.model import Model, in_each_world
 from diffphys.rigid.observables import Readout
 from diffphys.rigid.stage import Integrator
@@ -54,7 +55,10 @@ class DestructionSystem(System[None]):
         return cls(entries) if entries else None
 
     def tables(self, topology: Topology) -> list[Table]:
-        return [table for entry in self.entries for table in destructible_tables(entry)]
+        tables = [table for entry in self.entries for table in destructible_tables(entry)]
+        if any(entry.patches for entry in self.entries):
+            tables.append(Table(LASTING_IMPULSES, (len(topology.bodies), 6)))
+        return tables
 
     def controls(self, topology: Topology) -> Shapes:
         return {
