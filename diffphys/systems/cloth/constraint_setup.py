@@ -6,10 +6,9 @@ Each builder yields nothing if the scene has no constraint of its kind.
 from collections.abc import Iterator
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from diffphys.collision.manifold import FAR
 from diffphys.collision.signed_distance import Distances
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.parts import DEFAULT_FRICTION
@@ -22,7 +21,7 @@ from diffphys.systems.cloth.motion_constraints import (
     skin_vertices,
 )
 from diffphys.systems.cloth.particles import ParticleSystem, concatenate_vectors
-from diffphys.systems.cloth.rigid_contact import RigidContacts, build_rigid_contacts
+from diffphys.systems.cloth.rigid_contact import Proximity, RigidContacts, build_rigid_contacts
 from diffphys.systems.cloth.self_collision import (
     ContactProperties,
     SelfCollisions,
@@ -30,6 +29,7 @@ from diffphys.systems.cloth.self_collision import (
     find_self_contacts,
 )
 from diffphys.systems.cloth.structure import ClothEntry
+from diffphys.systems.cloth.surface_contact import SurfaceContacts, build_surface_contacts
 
 SPECULATIVE_MARGIN = 1e-3
 """A shape gets a contact if it is within this distance of where a particle can travel, in m."""
@@ -48,7 +48,7 @@ def self_collisions(system: ParticleSystem) -> Iterator[SelfCollisions]:
             )
 
 
-def rigid_contacts(system: ParticleSystem) -> Iterator[RigidContacts]:
+def rigid_contacts(system: ParticleSystem) -> Iterator[RigidContacts | SurfaceContacts]:
     structure, environment, rigid = system.structure, system.environment, system.environment.rigid
     position, compensation, velocity, *_ = system.start
     allowed = structure.collides.array[:, environment.parts].T
@@ -61,15 +61,28 @@ def rigid_contacts(system: ParticleSystem) -> Iterator[RigidContacts]:
     radius = system.per_particle("thickness") / 2
     margin = 2 * system.body_h * (velocity.length() + speeds.max(0)) + radius + SPECULATIVE_MARGIN
     margin = jax.lax.stop_gradient(margin)
-    gap, normal = environment.distances(position[None], (radius + margin)[None])
-    gap += normal.dot(compensation) - radius
-    distances = Distances(jnp.where(gather_last(allowed, structure.owners), gap, FAR), normal)
-    bodies = np.minimum(environment.parts, count - 1)
-    friction = gather_last(environment.friction[environment.parts], structure.owners)
-    state = position, velocity, system.inverse_mass * structure.collidable
-    yield build_rigid_contacts(
-        rigid, distances, bodies, friction, *state, margin, system.h, environment.moving
+    reach = radius + margin + _longest_edge(system)
+    gap, normal = environment.distances(position[None], reach[None])
+    near = Proximity(
+        Distances(gap + normal.dot(compensation), normal),
+        allowed[:, structure.owners],
+        gather_last(environment.friction[environment.parts], structure.owners),
+        np.minimum(environment.parts, count - 1),
+        radius,
+        margin,
+        reach,
     )
+    yield from build_surface_contacts(system, near)
+    state = position, velocity, system.inverse_mass * structure.collidable
+    yield build_rigid_contacts(rigid, near, *state, system.h, environment.moving)
+
+
+def _longest_edge(system: ParticleSystem) -> Array | float:
+    """That of any cloth, in m. An edge can touch terrain that is this far from its ends."""
+    if (sheets := system.structure.sheets) is None:
+        return 0.0
+    ends = gather_last(jax.lax.stop_gradient(system.start.position), sheets.edges)
+    return (ends[1] - ends[0]).length().max()
 
 
 def attachments(system: ParticleSystem) -> Iterator[Attachments]:

@@ -9,6 +9,7 @@ from jax import Array
 
 from diffphys.collision.colliders import Colliders
 from diffphys.math.indexing import concatenate
+from diffphys.rigid.colliders import derive_colliders
 from diffphys.rigid.parts import DEFAULT_FRICTION
 from diffphys.scene.batch_layout import each_world
 from diffphys.scene.named_pytree import column, field_of, fields_of
@@ -24,13 +25,14 @@ class ClothArrays(NamedTuple):
     colliders: Colliders
 
 
-def derive_cloths(structure: ClothStructure, params: Params, colliders: Colliders) -> ClothArrays:
+def derive_cloths(structure: ClothStructure, params: Params) -> ClothArrays:
     fabrics, h = [], params._static.h
     for entry in structure.entries:
         values = fields_of(params, entry.name)
         fabrics.append(
             each_world(partial(derive_fabric, entry, h=h / structure.substeps, body_h=h), values)
         )
+    colliders = derive_colliders(params, any_convex=structure.sheets is not None)
     return ClothArrays(fabrics, _friction(params, structure), colliders)
 
 

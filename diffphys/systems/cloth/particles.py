@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.collision.manifold import Collider
 from diffphys.collision.signed_distance import Distances
 from diffphys.math import safe_math
 from diffphys.math.vectors import Vec3
@@ -41,6 +42,8 @@ class ParticleEnvironment(NamedTuple):
     """Whether any body is dynamic or kinematic."""
     distances: Callable[[Vec3, Array], Distances]
     """Gives the signed distances from points to all shapes, searching terrain within a radius."""
+    pieces: Collider | None
+    """The convex pieces, which are the first of those shapes."""
     parts: np.ndarray
     """The index of the rigid part that owns each of those shapes."""
     friction: Array

@@ -6,6 +6,7 @@ carry the particle through a plane.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from diffphys.backend.operations import any_world, first_largest, total
+from diffphys.collision.manifold import FAR
 from diffphys.collision.signed_distance import Distances
 from diffphys.math import safe_math
 from diffphys.math.vectors import Vec3
@@ -24,6 +26,24 @@ SLOTS = 2
 """The number of shapes that one particle can touch at a time."""
 MIN_PUSH = 1e-12
 """A normal change of velocity below this counts as zero, in m/s."""
+
+
+class Proximity(NamedTuple):
+    """How the particles stand to all shapes. Arrays of two axes are `(shapes, particles)`."""
+
+    distances: Distances
+    """Those of the particles' centres."""
+    allowed: np.ndarray
+    """Whether the two collide."""
+    friction: Array
+    bodies: np.ndarray
+    """The body of each shape."""
+    radius: Array
+    """Half of each particle's thickness, in m."""
+    margin: Array
+    """A shape gets a contact if its gap to a particle is below this, in m."""
+    reach: Array
+    """The distance from each particle within which terrain is searched, in m."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +58,9 @@ class RigidContacts:
     inverse_mass: Array
     velocity: Vec3
     h: float
-    facing: Array | None
+    facing: Array | None = None
     """How directly a particle's two contacts oppose each other, from 0 to 1. None for one slot."""
-    two_sided: TwoSidedContacts | None
+    two_sided: TwoSidedContacts | None = None
 
     def start(self) -> CouplingMemory[Array]:
         normal_velocity = (self.velocity - self.points.velocity).dot(self.normal)
@@ -84,31 +104,34 @@ def with_coulomb_friction(normal: Vec3, push: Array, slip: Vec3, friction: Array
     return normal * push - slip * safe_math.divide(limit, size, size > limit, push > 0)
 
 
+def nearest_shape(gaps: Array) -> Array:
+    """The index of the least gap along the first axis."""
+    return first_largest(-gaps) if len(gaps) < 16 else gaps.argmin(0)
+
+
 def build_rigid_contacts(
     rigid: RigidBodies,
-    distances: Distances,
-    bodies: np.ndarray,
-    friction: Array,
+    near: Proximity,
     position: Vec3,
     velocity: Vec3,
     inverse_mass: Array,
-    margin: Array,
     h: float,
     moving: bool,
 ) -> RigidContacts:
-    """Select the nearest shapes of each particle, and make contacts with those within `margin`.
+    """Select the nearest shapes of each particle, and make contacts with those within the margin.
 
-    The first axis of `distances`, `bodies` and `friction` lists all shapes. Two-sided contacts are
-    built only if some body is `moving`, since static shapes cannot squeeze a particle.
+    Two-sided contacts are built only if some body is `moving`, since static shapes cannot squeeze a
+    particle.
     """
-    shapes, gaps = [], distances.gap
+    bodies, every = near.bodies, jnp.where(near.allowed, near.distances.gap - near.radius, FAR)
+    shapes, gaps = [], every
     for _ in range(min(SLOTS, len(bodies))):
-        shapes.append(first_largest(-gaps) if len(bodies) < 16 else gaps.argmin(0))
+        shapes.append(nearest_shape(gaps))
         gaps = jnp.where(jnp.arange(len(bodies))[:, None] == shapes[-1], jnp.inf, gaps)
     shape = jnp.stack(shapes)
-    gap, friction = (jnp.take_along_axis(values, shape, 0) for values in (distances.gap, friction))
-    normal = Vec3(jnp.take_along_axis(distances.normal.array, shape[:, None], 0))
-    used = (gap < margin) & (inverse_mass > 0)
+    gap, friction = (jnp.take_along_axis(values, shape, 0) for values in (every, near.friction))
+    normal = Vec3(jnp.take_along_axis(near.distances.normal.array, shape[:, None], 0))
+    used = (gap < near.margin) & (inverse_mass > 0)
     points = BodyPoints.of(rigid, jnp.asarray(bodies)[shape], position, inverse_mass, used)
     gap = gap * used
     share = facing(normal, used) if len(shapes) > 1 else None

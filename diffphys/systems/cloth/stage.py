@@ -111,6 +111,7 @@ class ClothStage(MemoryStage[ClothMemory]):
             bool(topology.moves("dynamic").any()),
             not topology.moves("static").all(),
             measure,
+            colliders.pieces and colliders.world_pieces(poses),
             np.r_[shapes.owners, shapes.bodies + np.arange(planes), terrains].astype(int),
             cloths.friction,
         )

@@ -84,6 +84,13 @@ class ClothEntry:
         )
 
 
+class SheetMesh(NamedTuple):
+    """The elements of all cloths that can touch a rigid shape, with the corners first."""
+
+    edges: np.ndarray
+    triangles: np.ndarray
+
+
 class SelfCollisionMesh(NamedTuple):
     """The surfaces of all parts that have `self_collision`, in particle indices."""
 
@@ -156,6 +163,15 @@ class ClothStructure:
     def collidable(self) -> np.ndarray:
         """Whether contact moves each particle, which it does if that is free and not attached."""
         return self.free & ~np.isin(np.arange(len(self.free)), self.attached[0])
+
+    @cached_property
+    def sheets(self) -> SheetMesh | None:
+        touches = self.collides.array.any(1) & [not entry.solid for entry in self.entries]
+        each = zip(self.entries, touches, strict=True)
+        triangles = self._to_particle_indices(
+            [e.surface.array[: None if t else 0] for e, t in each]
+        )
+        return SheetMesh(meshes.edges(triangles).T, triangles.T) if len(triangles) else None
 
     @cached_property
     def surfaces(self) -> SelfCollisionMesh | None:

@@ -27,6 +27,7 @@ from diffphys.systems.cloth.constraint import (
 from diffphys.systems.cloth.particles import ParticleState, ParticleSystem, concatenate_vectors
 from diffphys.systems.cloth.rigid_contact import RigidContacts
 from diffphys.systems.cloth.self_collision import MAX_TRAVEL, clamp_relative_speed
+from diffphys.systems.cloth.surface_contact import SurfaceContacts
 
 _SubstepCarry = tuple[SubstepState, list[Any], Vec3]
 """The particles, the memory of each constraint, and the impulse of the forces on each particle."""
@@ -39,7 +40,7 @@ def advance(system: ParticleSystem) -> tuple[ParticleState, SpatialVector]:
     constraints, and drifts for h / 2 again.
     """
     start, structure, h, rigid = system.start, system.structure, system.h, system.environment.rigid
-    couplings: list[RigidContacts | Attachments]
+    couplings: list[RigidContacts | SurfaceContacts | Attachments]
     couplings = [*constraint_setup.rigid_contacts(system), *constraint_setup.attachments(system)]
     tethers = list(constraint_setup.tethers(system))
     constraints: list[ParticleConstraint[Any]] = [

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from diffphys.rigid.colliders import derive_colliders
 from diffphys.scene.batch_layout import add_batch_axis, worlds_last
 from diffphys.scene.errors import DiffphysError, warn
 from diffphys.scene.state import Params
@@ -90,5 +89,5 @@ def _longest_substeps(
     structure: ClothStructure, params: Params
 ) -> list[tuple[jax.Array, jax.Array]]:
     params = worlds_last(add_batch_axis(params))
-    cloths = derive_cloths(structure, params, derive_colliders(params))
+    cloths = derive_cloths(structure, params)
     return [(fabric.longest_substep, fabric.longest_bending_substep) for fabric in cloths.fabrics]

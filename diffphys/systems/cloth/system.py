@@ -85,7 +85,7 @@ class ClothSystem(System[ClothArrays]):
         return self.structure.offsets[-1]
 
     def derive(self, model: Model) -> ClothArrays:
-        return derive_cloths(self.structure, model.params, model.colliders)
+        return derive_cloths(self.structure, model.params)
 
     def stage(self, model: Model, control: Control) -> ClothStage:
         return ClothStage(self.structure, model.arrays(self), model, control)
