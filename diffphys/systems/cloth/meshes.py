@@ -90,6 +90,30 @@ def incident_elements(elements: np.ndarray, count: int) -> np.ndarray:
     return np.stack([np.roll(elements, -roll, 1).ravel()[order[index.clip(0)]] for roll in rolls])
 
 
+def one_edge_away(queries: np.ndarray, elements: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """For each query, the elements that it does not touch, but that an edge of `pairs` leads to.
+
+    The shape is `(longest list, corners, queries)`. Shorter lists are padded with element 0.
+    """
+    from scipy.sparse import csr_array  # slow to import
+
+    def incidence(cells: np.ndarray) -> csr_array:
+        rows = np.arange(len(cells)).repeat(cells.shape[1])
+        return csr_array(
+            (np.ones(cells.size), (rows, cells.ravel())), (len(cells), pairs.max() + 1)
+        )
+
+    of_queries, of_elements, of_edges = map(incidence, (queries, elements, pairs))
+    near, touching = (
+        own @ of_elements.T > 0 for own in (of_queries @ of_edges.T @ of_edges, of_queries)
+    )
+    query, element = (near > touching).nonzero()
+    place = np.arange(len(query)) - np.searchsorted(query, query)
+    table = np.zeros((place.max(initial=0) + 1, len(queries)), np.int32)
+    table[place, query] = element
+    return elements.astype(np.int32)[table].swapaxes(1, 2)
+
+
 def shortest_paths_to_pins(
     points: np.ndarray, faces: np.ndarray, pins: np.ndarray
 ) -> tuple[np.ndarray, ...]:

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffphys.backend.operations import any_world, first_largest
 from diffphys.collision.simplex import ClosestPoints, closest_on_segments, closest_on_triangle
 from diffphys.math.indexing import Index
-from diffphys.math.vectors import Vec3
+from diffphys.math.vectors import Vec3, select
 from diffphys.systems.cloth.constraint import gather_last
 from diffphys.systems.cloth.render_mesh import vertex_normals
 from diffphys.systems.cloth.spatial_hash import nearest_nonadjacent
@@ -28,6 +29,19 @@ REFRESH_DISTANCE = 0.25
 """The search is repeated once a vertex has moved this many thicknesses relative to the mean."""
 TIE_BREAK = 1e-5
 """A relative bias for the first of two equally near elements, so that rounding does not decide."""
+SHARP_FOLD = 0.0
+"""A hinge is folded sharply if the cosine between its triangles' normals is below this."""
+
+
+class Nearest(NamedTuple):
+    """The nearest element that has been found for each slot."""
+
+    corners: Array
+    square: Array
+    """Its squared distance in m^2, which is infinite if there is none."""
+
+    def or_nearer(self, other: "Nearest") -> "Nearest":
+        return select(other.square * (1 + TIE_BREAK) < self.square, other, self)
 
 
 class SelfCollisionPairs(NamedTuple):
@@ -81,7 +95,8 @@ def _search(
     """The `corners` and `found` of a new set of pairs.
 
     The broad phase finds the nearest vertices of other layers with a spatial hash. The narrow phase
-    tests only the elements that are incident to those vertices.
+    tests only the elements that are incident to those vertices. It cannot tell a layer from a
+    vertex's own neighbours, so those are tested from a fixed list while any fold is sharp.
     """
     vertices, edges = surfaces.vertices, surfaces.edges
 
@@ -96,7 +111,7 @@ def _search(
     near = nearest_nonadjacent(*surface, radius(position), 1.2 * radius(rest))
     near = jnp.where(near < 0, -1, gather_last(vertices, near))
 
-    def narrow_phase() -> tuple[Array, Array]:
+    def narrow_phase() -> Nearest:
         seeds = near.reshape(1, -1)
         query = jnp.tile(vertices, (1, 2))
         faces = _nearest_element(
@@ -113,12 +128,67 @@ def _search(
             seeds,
             gather_last(surfaces.incident_edges, seeds),
         )
-        return jnp.c_[faces[0], lines[0]].astype(jnp.int32), jnp.r_[faces[1], lines[1]]
+        return _joined(faces, lines)
 
-    def no_pairs() -> tuple[Array, Array]:
-        return jnp.zeros((4, surfaces.slots), jnp.int32), jnp.zeros(surfaces.slots, bool)
+    def no_pairs() -> Nearest:
+        corners = jnp.zeros((4, surfaces.slots), jnp.int32)
+        return Nearest(corners, jnp.full(surfaces.slots, jnp.inf, position.array.dtype))
 
-    return jax.lax.cond(any_world(near >= 0), narrow_phase, no_pairs)
+    found = jax.lax.cond(any_world(near >= 0), narrow_phase, no_pairs)
+    if hinges := surfaces.hinges:
+        edge, *wings = hinges.edge_vectors(position)
+        first, second = (edge.cross(wing).unit() for wing in wings)
+        folded = (hinges.valid & (-first.dot(second) < SHARP_FOLD)).any()
+        found = jax.lax.cond(
+            any_world(folded),
+            lambda own: select(folded, _with_neighbours(surfaces, position, own), own),
+            lambda own: own,
+            found,
+        )
+    return found.corners, found.square < jnp.inf
+
+
+def _with_neighbours(surfaces: SelfCollisionMesh, position: Vec3, found: Nearest) -> Nearest:
+    """Let the elements that are one edge away take the slots in which they are nearer.
+
+    A triangle competes for that slot of its vertex which holds the farther pair.
+    """
+
+    def nearest(routine: Callable[..., ClosestPoints], query: Array, table: np.ndarray) -> Nearest:
+        def visit(best: Nearest, candidates: Array) -> tuple[Nearest, None]:
+            corners = jnp.concatenate([query, candidates])
+            square = _square(routine, position, list(query), list(candidates))
+            return best.or_nearer(Nearest(corners, square)), None
+
+        query = jnp.asarray(query, jnp.int32)
+        none = jax.tree.map(lambda rows: rows[..., : query.shape[1]], found)
+        return jax.lax.scan(visit, none._replace(square=none.square + jnp.inf), table)[0]
+
+    faces = nearest(vertex_triangle, surfaces.vertices[None], surfaces.near_triangles)
+    lines = nearest(edge_edge, surfaces.edges, surfaces.near_edges)
+    front, back = found.square[: 2 * len(surfaces.vertices)].reshape(2, -1)
+    sides = (
+        faces._replace(square=jnp.where(own, faces.square, jnp.inf))
+        for own in (front >= back, front < back)
+    )
+    return found.or_nearer(_joined(*sides, lines))
+
+
+def _joined(*groups: Nearest) -> Nearest:
+    corners, square = (jnp.concatenate(own, -1) for own in zip(*groups, strict=True))
+    return Nearest(corners.astype(jnp.int32), square)
+
+
+def _square(
+    routine: Callable[..., ClosestPoints],
+    position: Vec3,
+    query: list[Array],
+    candidates: list[Array],
+) -> Array:
+    """The squared distance of two elements, or infinity if they share a corner or do not face."""
+    found = routine(*(gather_last(position, corner) for corner in (*query, *candidates)))
+    usable = reduce(jnp.logical_and, (a != b for a in query for b in candidates), found.inside)
+    return jnp.where(usable, found.square, jnp.inf)
 
 
 def _nearest_element(
@@ -127,24 +197,22 @@ def _nearest_element(
     query: Array,
     seeds: Array,
     neighbours: Index,
-) -> tuple[Array, Array]:
-    """For each query, the pair with the nearest element at any seed vertex, and whether it exists.
+) -> Nearest:
+    """For each query, the pair with the nearest element at any seed vertex.
 
     `query` is `(corners, slots)`, and `seeds` is `(seeds, slots)` with -1 for none. `neighbours` is
     `(seeds, corners, valence, slots)`, and holds the other corners of the elements at each seed.
     """
     candidates = [seeds.clip(0)[:, None], *neighbours.swapaxes(0, 1)]
-    found = routine(*(gather_last(position, corner) for corner in (*query, *candidates)))
-    usable = reduce(
-        jnp.logical_and, (a != b for a in query for b in candidates), (seeds >= 0)[:, None]
+    each = jnp.where(
+        (seeds >= 0)[:, None], _square(routine, position, list(query), candidates), jnp.inf
     )
-    square = jnp.where(usable & found.inside, found.square, jnp.inf)
-    square = square.reshape(-1, query.shape[-1])
+    square = each.reshape(-1, query.shape[-1])
     best = first_largest(-square * (1 + TIE_BREAK * jnp.arange(len(square)))[:, None])[None]
     flattened = (
-        jnp.broadcast_to(corner, found.square.shape).reshape(square.shape) for corner in candidates
+        jnp.broadcast_to(corner, each.shape).reshape(square.shape) for corner in candidates
     )
     corners = jnp.concatenate(
         [query, *(jnp.take_along_axis(corner, best, 0) for corner in flattened)]
     )
-    return corners, jnp.take_along_axis(square, best, 0)[0] < jnp.inf
+    return Nearest(corners, jnp.take_along_axis(square, best, 0)[0])

@@ -103,6 +103,10 @@ class SelfCollisionMesh(NamedTuple):
     incident_edges: np.ndarray
     """`(1, valence, particles)`: the other end of the edges at each particle."""
     hinges: Stencil | None
+    near_triangles: np.ndarray
+    """`(candidates, 3, vertices)`: the triangles that are one edge away from each vertex."""
+    near_edges: np.ndarray
+    """`(candidates, 2, edges)`: the same for the edges."""
 
     @property
     def slots(self) -> int:
@@ -184,8 +188,13 @@ class ClothStructure:
         )
         hinges = meshes.hinges(triangles)
         stencil = Stencil.of(hinges, count) if len(hinges) else None
+        vertices = np.unique(triangles)
+        near = (
+            meshes.one_edge_away(*own, edges)
+            for own in ((vertices[:, None], triangles), (edges, edges))
+        )
         return SelfCollisionMesh(
-            np.unique(triangles), triangles, edges.T, incident_triangles, incident_edges, stencil
+            vertices, triangles, edges.T, incident_triangles, incident_edges, stencil, *near
         )
 
     def _to_particle_indices(self, vertices: list[np.ndarray]) -> np.ndarray:
