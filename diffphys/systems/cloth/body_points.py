@@ -49,18 +49,24 @@ class BodyPoints(NamedTuple):
 
     @staticmethod
     def of(
-        rigid: RigidBodies, body: Index, point: Vec3, inverse_mass: Array, used: Array
+        rigid: RigidBodies,
+        body: Index,
+        point: Vec3,
+        inverse_mass: Array,
+        used: Array,
+        count: Array | None = None,
     ) -> "BodyPoints":
         """Split each body's mass among its `used` points. `inverse_mass` is that of the particles.
 
         If the body's share is still heavy compared with the particle, the effective mass is the
-        particle's own, and one impulse satisfies the constraint exactly.
+        particle's own, and one impulse satisfies the constraint exactly. `count` is the number of
+        points on each body, if it has others that are solved at the same time.
         """
         carrier = gather_last(rigid, body)
         arm = point - carrier.center
         levers = carrier.axes.crossed_by(arm)
         angular = total(Vec3(levers.array).dot(Vec3((carrier.inverse_inertia @ levers).array)), -2)
-        count = jnp.zeros_like(rigid.inverse_mass).at[body].add(used)
+        count = count_points(rigid, body, used) if count is None else count
         split_inverse_mass = (carrier.inverse_mass + angular) * count[body]
         inverse_effective_mass = jnp.maximum(
             inverse_mass, (inverse_mass + split_inverse_mass) / MAX_RELAXATION
@@ -108,6 +114,10 @@ class BodyPoints(NamedTuple):
             self.rigid.response(self.load(impulse))
         )
         return state._replace(velocity=state.velocity + change, body_deviation=body_deviation)
+
+
+def count_points(rigid: RigidBodies, body: Index, used: Array) -> Array:
+    return jnp.zeros_like(rigid.inverse_mass).at[body].add(used)
 
 
 class CouplingMemory(NamedTuple, Generic[Error]):

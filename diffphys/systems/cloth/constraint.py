@@ -51,6 +51,8 @@ class SubstepState(NamedTuple):
     velocity: Vec3
     body_deviation: SpatialVector | None
     """The bodies' velocities minus the prediction of `RigidBodies`. None if no body is dynamic."""
+    old_body_deviation: SpatialVector | None = None
+    """The same, before this substep's impulses."""
 
 
 class ParticleConstraint(Protocol[Memory]):

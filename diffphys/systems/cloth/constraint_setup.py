@@ -4,8 +4,10 @@ Each builder yields nothing if the scene has no constraint of its kind.
 """
 
 from collections.abc import Iterator
+from functools import reduce
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,6 +15,7 @@ from diffphys.collision.signed_distance import Distances
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.parts import DEFAULT_FRICTION
 from diffphys.systems.cloth.attachments import Attachments, build_attachments
+from diffphys.systems.cloth.body_points import count_points
 from diffphys.systems.cloth.constraint import gather_last
 from diffphys.systems.cloth.model import Fabric
 from diffphys.systems.cloth.motion_constraints import (
@@ -21,7 +24,12 @@ from diffphys.systems.cloth.motion_constraints import (
     skin_vertices,
 )
 from diffphys.systems.cloth.particles import ParticleSystem, concatenate_vectors
-from diffphys.systems.cloth.rigid_contact import Proximity, RigidContacts, build_rigid_contacts
+from diffphys.systems.cloth.rigid_contact import (
+    Proximity,
+    RigidContacts,
+    build_rigid_contacts,
+    vertex_contacts,
+)
 from diffphys.systems.cloth.self_collision import (
     ContactProperties,
     SelfCollisions,
@@ -29,7 +37,7 @@ from diffphys.systems.cloth.self_collision import (
     find_self_contacts,
 )
 from diffphys.systems.cloth.structure import ClothEntry
-from diffphys.systems.cloth.surface_contact import SurfaceContacts, build_surface_contacts
+from diffphys.systems.cloth.surface_contact import SurfaceContacts, surface_points
 
 SPECULATIVE_MARGIN = 1e-3
 """A shape gets a contact if it is within this distance of where a particle can travel, in m."""
@@ -72,9 +80,17 @@ def rigid_contacts(system: ParticleSystem) -> Iterator[RigidContacts | SurfaceCo
         margin,
         reach,
     )
-    yield from build_surface_contacts(system, near)
-    state = position, velocity, system.inverse_mass * structure.collidable
-    yield build_rigid_contacts(rigid, near, *state, system.h, environment.moving)
+    inverse_mass = system.inverse_mass * structure.collidable
+    of_vertices = vertex_contacts(near, position, velocity, inverse_mass)
+    of_elements = list(surface_points(system, near))
+    every = [of_vertices, *(own.geometry for own in of_elements)]
+    on_bodies = reduce(jnp.add, (count_points(rigid, own.body, own.used) for own in every))
+    first, *others = (
+        build_rigid_contacts(rigid, own, on_bodies, system.h, environment.moving) for own in every
+    )
+    yield first
+    for contacts, (_, corners, weights) in zip(others, of_elements, strict=True):
+        yield SurfaceContacts(contacts, corners, weights, inverse_mass)
 
 
 def _longest_edge(system: ParticleSystem) -> Array | float:

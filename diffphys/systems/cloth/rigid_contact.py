@@ -46,6 +46,19 @@ class Proximity(NamedTuple):
     """The distance from each particle within which terrain is searched, in m."""
 
 
+class ContactGeometry(NamedTuple):
+    """Contacts as `(slots, particles)`, and then the particles that have them."""
+
+    body: Array
+    used: Array
+    gap: Array
+    normal: Vec3
+    friction: Array
+    position: Vec3
+    velocity: Vec3
+    inverse_mass: Array
+
+
 @dataclass(frozen=True)
 class RigidContacts:
     """The contacts of each particle with its nearest shapes, as a `ParticleConstraint`."""
@@ -58,9 +71,9 @@ class RigidContacts:
     inverse_mass: Array
     velocity: Vec3
     h: float
-    facing: Array | None = None
+    facing: Array | None
     """How directly a particle's two contacts oppose each other, from 0 to 1. None for one slot."""
-    two_sided: TwoSidedContacts | None = None
+    two_sided: TwoSidedContacts | None
 
     def start(self) -> CouplingMemory[Array]:
         normal_velocity = (self.velocity - self.points.velocity).dot(self.normal)
@@ -109,32 +122,34 @@ def nearest_shape(gaps: Array) -> Array:
     return first_largest(-gaps) if len(gaps) < 16 else gaps.argmin(0)
 
 
+def vertex_contacts(
+    near: Proximity, position: Vec3, velocity: Vec3, inverse_mass: Array
+) -> ContactGeometry:
+    """Select the nearest shapes of each particle, and use those within the margin."""
+    every = jnp.where(near.allowed, near.distances.gap - near.radius, FAR)
+    shapes, gaps = [], every
+    for _ in range(min(SLOTS, len(every))):
+        shapes.append(nearest_shape(gaps))
+        gaps = jnp.where(jnp.arange(len(every))[:, None] == shapes[-1], jnp.inf, gaps)
+    shape = jnp.stack(shapes)
+    gap, friction = (jnp.take_along_axis(values, shape, 0) for values in (every, near.friction))
+    normal = Vec3(jnp.take_along_axis(near.distances.normal.array, shape[:, None], 0))
+    body, used = jnp.asarray(near.bodies)[shape], (gap < near.margin) & (inverse_mass > 0)
+    return ContactGeometry(body, used, gap, normal, friction, position, velocity, inverse_mass)
+
+
 def build_rigid_contacts(
-    rigid: RigidBodies,
-    near: Proximity,
-    position: Vec3,
-    velocity: Vec3,
-    inverse_mass: Array,
-    h: float,
-    moving: bool,
+    rigid: RigidBodies, geometry: ContactGeometry, count: Array, h: float, moving: bool
 ) -> RigidContacts:
-    """Select the nearest shapes of each particle, and make contacts with those within the margin.
+    """`count` is the number of all contacts on each body.
 
     Two-sided contacts are built only if some body is `moving`, since static shapes cannot squeeze a
     particle.
     """
-    bodies, every = near.bodies, jnp.where(near.allowed, near.distances.gap - near.radius, FAR)
-    shapes, gaps = [], every
-    for _ in range(min(SLOTS, len(bodies))):
-        shapes.append(nearest_shape(gaps))
-        gaps = jnp.where(jnp.arange(len(bodies))[:, None] == shapes[-1], jnp.inf, gaps)
-    shape = jnp.stack(shapes)
-    gap, friction = (jnp.take_along_axis(values, shape, 0) for values in (every, near.friction))
-    normal = Vec3(jnp.take_along_axis(near.distances.normal.array, shape[:, None], 0))
-    used = (gap < near.margin) & (inverse_mass > 0)
-    points = BodyPoints.of(rigid, jnp.asarray(bodies)[shape], position, inverse_mass, used)
+    body, used, gap, normal, friction, position, velocity, inverse_mass = geometry
+    points = BodyPoints.of(rigid, body, position, inverse_mass, used, count)
     gap = gap * used
-    share = facing(normal, used) if len(shapes) > 1 else None
+    share = facing(normal, used) if len(body) > 1 else None
     two_sided = None
     if moving and share is not None:
         masses = points.split_inverse_mass, inverse_mass

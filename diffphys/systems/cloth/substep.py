@@ -59,16 +59,17 @@ def advance(system: ParticleSystem) -> tuple[ParticleState, SpatialVector]:
         displacement = state.displacement + state.velocity * (h / 2)
         force = _elastic_forces(system, displacement, state.velocity) + constant_force
         velocity = kick(state.velocity, force)
-        state = SubstepState(
-            state.time + h, displacement, state.velocity, velocity, state.body_deviation
-        )
+        old = state.body_deviation
+        state = SubstepState(state.time + h, displacement, state.velocity, velocity, old, old)
         for number, constraint in enumerate(constraints):
             state, memories[number] = constraint.apply(state, memories[number])
         deviation = state.body_deviation and state.body_deviation.plus(
             rigid.particle_acceleration, -h
         )
         state = state._replace(
-            displacement=displacement + state.velocity * (h / 2), body_deviation=deviation
+            displacement=displacement + state.velocity * (h / 2),
+            body_deviation=deviation,
+            old_body_deviation=None,
         )
         return (state, memories, impulse + force * h), None
 

@@ -6,7 +6,7 @@ interpolated from the corners, and whose mass is their share after mass splittin
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +22,26 @@ from diffphys.math.vectors import Tree, Vec3
 from diffphys.systems.cloth.body_points import BodyPoints, CouplingMemory
 from diffphys.systems.cloth.constraint import SubstepState, gather_last, scatter_add_last
 from diffphys.systems.cloth.particles import ParticleSystem
-from diffphys.systems.cloth.rigid_contact import Proximity, RigidContacts, nearest_shape
+from diffphys.systems.cloth.rigid_contact import (
+    ContactGeometry,
+    Proximity,
+    RigidContacts,
+    nearest_shape,
+)
 
 CLEARANCE = 0.5
 """Edges and faces keep this fraction of the vertices' distance from shapes. A fine mesh on a smooth
 shape then rests on its vertices alone."""
 MIN_MOBILITY = 0.1
 """Next to a pin, a point has at least this fraction of the free corners' inverse mass."""
+
+
+class SurfacePoints(NamedTuple):
+    geometry: ContactGeometry
+    corners: np.ndarray
+    """`(corners, elements)`: particle indices."""
+    weights: Array
+    """The barycentric coordinates of each element's point."""
 
 
 @dataclass(frozen=True)
@@ -50,26 +63,26 @@ class SurfaceContacts:
     def apply(
         self, state: SubstepState, memory: CouplingMemory[Array]
     ) -> tuple[SubstepState, CouplingMemory[Array]]:
+        """The bodies answer these contacts and the vertices' together, as in a Jacobi iteration."""
+
         def resolve() -> tuple[SubstepState, CouplingMemory[Array]]:
-            old, new = (_at(v, self.corners, self.weights) for v in state[2:4])
-            points = state._replace(old_velocity=old, velocity=new)
-            points, (gap, impulse) = self.contacts.apply(
-                points, memory._replace(impulse=new[None] * 0.0)
-            )
-            on_corners = scatter_add_last(
-                impulse * self.weights, self.corners, len(self.inverse_mass)
-            )
-            velocity = state.velocity + on_corners * self.inverse_mass
-            changed = state._replace(velocity=velocity, body_deviation=points.body_deviation)
+            corners, weights, before = self.corners, self.weights, state.old_body_deviation
+            old, new = (_at(v, corners, weights) for v in (state.old_velocity, state.velocity))
+            points = state._replace(old_velocity=old, velocity=new, body_deviation=before)
+            fresh = memory._replace(impulse=memory.impulse * 0.0)
+            gap, impulse = self.contacts.apply(points, fresh)[1]
+            on_corners = scatter_add_last(impulse * weights, corners, len(self.inverse_mass))
+            changed = self.points.apply_impulse(state, on_corners * self.inverse_mass, impulse)
             return changed, CouplingMemory(gap, memory.impulse + impulse)
 
         return jax.lax.cond(any_world(self.points.mass > 0), resolve, lambda: (state, memory))
 
 
-def build_surface_contacts(system: ParticleSystem, near: Proximity) -> Iterator[SurfaceContacts]:
+def surface_points(system: ParticleSystem, near: Proximity) -> Iterator[SurfacePoints]:
+    """Yield the contacts of the edges, and then those of the faces."""
     if (mesh := system.structure.sheets) is None:
         return
-    yield _contacts(system, near, mesh.edges, *_on_edges(system, near, mesh.edges))
+    yield _points(system, near, mesh.edges, *_on_edges(system, near, mesh.edges))
     if pieces := system.environment.pieces:
         corners = gather_last(system.start.position, mesh.triangles)
         found = nearest_on_faces(pieces, [corners[n : n + 1] for n in range(3)])
@@ -78,7 +91,7 @@ def build_surface_contacts(system: ParticleSystem, near: Proximity) -> Iterator[
         # A support point that is far behind a face belongs to a shape that passes by its side.
         gaps = jnp.where(found.gap > -2 * (radius + pieces.radius), found.gap, FAR)
         shape = nearest_shape(gaps)
-        yield _contacts(system, near, mesh.triangles, shape, _pick(found._replace(gap=gaps), shape))
+        yield _points(system, near, mesh.triangles, shape, _pick(found._replace(gap=gaps), shape))
 
 
 def _on_edges(
@@ -122,9 +135,9 @@ def _needed_gap(system: ParticleSystem, near: Proximity, corners: np.ndarray, ga
     return jnp.where(allowed & (gaps < margin - radius) & (gaps < least), gaps, FAR)
 
 
-def _contacts(
+def _points(
     system: ParticleSystem, near: Proximity, corners: np.ndarray, shape: Array, found: NearestPoints
-) -> SurfaceContacts:
+) -> SurfacePoints:
     start, inverse_mass = system.start, system.inverse_mass * system.structure.collidable
     of_corners = gather_last(inverse_mass, corners)
     used = (found.gap < FAR) & (total(of_corners, 0) > 0)
@@ -134,12 +147,9 @@ def _contacts(
     split = safe_math.at_least(total(weights * shared * of_corners, 0), least)
     position, velocity = (_at(own, corners, weights) for own in (start.position, start.velocity))
     body, used = jnp.asarray(near.bodies)[shape][None], used[None]
-    points = BodyPoints.of(system.environment.rigid, body, position, split, used)
     friction = _pick(near.friction[:, corners[0]], shape)[None]
-    contacts = RigidContacts(
-        points, found.gap * used, found.normal[None], friction, split, velocity, system.h
-    )
-    return SurfaceContacts(contacts, corners, weights, inverse_mass)
+    contact = body, used, found.gap[None], found.normal[None], friction
+    return SurfacePoints(ContactGeometry(*contact, position, velocity, split), corners, weights)
 
 
 def _at(vectors: Vec3, corners: np.ndarray, weights: Array) -> Vec3:
