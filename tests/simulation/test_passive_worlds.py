@@ -33,3 +33,12 @@ def test_light_cylinder_under_a_heavy_hull_neither_gains_energy_nor_stands_still
             slows = path[rate][:, -1] > 0.99 * path[rate][:, -9]
             descends = path[height][:, -9] - path[height][:, -1] > 0.1
             assert not (falls_fast & ~slows & ~descends).any()
+
+
+@pytest.mark.slow
+def test_a_tendon_that_only_takes_energy_keeps_the_balance():
+    script = runpy.run_path(str(ROOT / "experiments/passive_worlds.py"))
+    tendon = dp.Tendon("pair", {"joint0": 1.0, "joint2": -1.0}, damping=1e-4)
+    parts = [*script["scenes"](None)["hinges"], tendon]
+    found = script["campaign"](parts, 2048, gradients=False, substeps=1)
+    assert not any(found.get(fault) for fault in script["FAULTS"]), str(found)

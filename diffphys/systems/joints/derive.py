@@ -72,7 +72,6 @@ def derive_joints(
             topology.moves("kinematic").any()
             or topology.shapes.breakable
             or structure.gears
-            or structure.tendons
             or has_constraints
         ),
         alone=not topology.shapes.pairs,

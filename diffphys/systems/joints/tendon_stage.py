@@ -53,6 +53,14 @@ class TendonStage(Stage[TendonMemory, TendonData]):
     tendons: Tendons
     control: Control
 
+    @property
+    def is_balanced(self) -> bool:
+        """The balance has no account of tendons, so none may store or supply energy."""
+        tendons = self.tendons
+        driven = any(f"{name}.force" in self.control for name in tendons.names)
+        driven |= any(system.calls_user_code for system in tendons.model.topology.systems)
+        return not (driven or tendons.has("stiffness", "target_rate", "armature"))
+
     def unpack(self, state: State, motion: Motion) -> TendonMemory:
         coordinates = unpack_coordinates(self.tendons.structure, state)
         _, rate = self.tendons.measure(motion, self.tendons.joints.measure(motion, coordinates)[0])
