@@ -12,18 +12,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from diffphys.backend.loops import scan_first
+from diffphys.backend.operations import remat
+from diffphys.collision.borders import NearbyTriangles
 from diffphys.collision.broad_phase import BroadPhase, BroadPhaseResult, find_sorted
 from diffphys.collision.colliders import Poses
 from diffphys.collision.convex import convex_convex
-from diffphys.collision.manifold import Contact
+from diffphys.collision.manifold import FAR, Contact
 from diffphys.math.indexing import gather, into_lanes, look_up, out_of_lanes
-from diffphys.math.vectors import select
+from diffphys.math.vectors import Vec3, select
 from diffphys.rigid.bodies import Bodies, Motion, fastest_speed
 from diffphys.rigid.clusters import Clusters
 from diffphys.systems.contact.contact_cache import ContactSlots, ContactWarmStart
 from diffphys.systems.contact.materials import MaterialTable
 
 COLOURS = 8
+BLOCK = 32
+"""The pairs that the narrow phase takes at a time."""
 SPEED_HEADROOM = 1.25
 """A body's margin allows for this many times its current speed."""
 
@@ -38,6 +43,8 @@ class BroadPhasePairs:
     h: float
     rest_margin: Array | float
     """The margin of a body at rest, in m."""
+    in_blocks: bool
+    """Whether the narrow phase visits only the slots in use. That needs a kernel of one world."""
     clusters: Clusters | None = None
 
     @property
@@ -69,13 +76,10 @@ class BroadPhasePairs:
 
         def collide(poses: Poses) -> Contact:
             poses = clusters.poses(poses) if clusters else poses
-            piece = gather(colliders.world_pieces(poses), a)
-            other, seams = colliders.convex_items(poses, b, piece)
-            piece, other = (
-                clusters.shrink_colliders(own, (piece, other)) if clusters else (piece, other)
-            )
-            contact = convex_convex(piece, other, real.reshape(COLOURS, -1), seams, nearby)
-            contact = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), contact)
+            if self.in_blocks and not nearby:
+                contact = self._used_manifolds(poses, pairs)
+            else:
+                contact = self._manifolds(poses, a, b, real, nearby)
             if clusters:
                 apart = gather(poses.axes.apply(clusters.leader_offset), own[0])
                 contact = contact._replace(point=contact.point + apart[:, None])
@@ -85,6 +89,41 @@ class BroadPhasePairs:
         parts = look_up(rules.parts, a), look_up(rules.parts, b)
         slots = ContactSlots(sides, parts, COLOURS, material, collide, margins=margins, owners=own)
         return slots, self._match_pairs(memory, pairs)
+
+    def _manifolds(
+        self, poses: Poses, a: Array, b: Array, real: Array, nearby: NearbyTriangles | None = None
+    ) -> Contact:
+        """The narrow phase of pairs `(rows, lanes, worlds)`. The points follow the rows."""
+        colliders = self.broad.colliders
+        piece = gather(colliders.world_pieces(poses), a)
+        other, seams = colliders.convex_items(poses, b, piece)
+        if self.clusters:
+            owners = self.broad.rules.owners(len(self.bodies.mass))
+            own = look_up(owners, a), jnp.where(real, look_up(owners, b), -1)
+            piece, other = self.clusters.shrink_colliders(own, (piece, other))
+        contact = convex_convex(piece, other, real.reshape(len(real), -1), seams, nearby)
+        return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), contact)
+
+    def _used_manifolds(self, poses: Poses, pairs: BroadPhaseResult) -> Contact:
+        """The same for all slots of one world, block by block until the last pair."""
+        budget = self.broad.budget
+        size = min(BLOCK, budget)
+        blocks = [
+            jnp.pad(own, ((0, -budget % size), (0, 0))).reshape(-1, 1, size, 1) for own in pairs[:3]
+        ]
+
+        @remat
+        def visit(_: None, block: list[Array]) -> tuple[None, Contact]:
+            return None, self._manifolds(poses, *block)
+
+        count = (pairs.valid.sum() + size - 1) // size
+        found = scan_first(visit, None, blocks, count)[1]
+        listed = jax.tree.map(
+            lambda x: jnp.moveaxis(x[:, 0], -1, 1).reshape(-1, *x.shape[2:-1], 1)[:budget], found
+        )
+        up = Vec3.constant([0, 0, 1])
+        unused = Contact(jnp.asarray(FAR, listed.gap.dtype), up, up * 0.0)
+        return into_lanes(select(pairs.valid[:, None], listed, unused), self.lanes)
 
     def _distribute(self, listed: Array) -> Array:
         """Assign a list to the colours round-robin, giving `(colours, lanes, worlds)`."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.backend import is_native
 from diffphys.backend.operations import spread_to
 from diffphys.collision.broad_phase import BroadPhase
 from diffphys.collision.narrow_phase import ROUTINES
@@ -115,7 +116,8 @@ def _pair_source(structure: ContactStructure, model: Model, margin: Array) -> Pa
     )
     packed = OVERLAPS_PER_CHUNK * sum(fragments for fragments, _ in shapes.breakable)
     broad = BroadPhase(colliders, shapes.collision_filter, structure.budget, packed)
-    return BroadPhasePairs(broad, table, bodies, topology.h, rest_margin)
+    in_blocks = is_native(topology.backend) and model.worlds == 1
+    return BroadPhasePairs(broad, table, bodies, topology.h, rest_margin, in_blocks)
 
 
 def _default_sweeps(structure: ContactStructure, topology: Topology) -> int:
