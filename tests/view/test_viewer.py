@@ -230,3 +230,14 @@ def test_commands_draw_a_recording_over_its_model_and_plot_a_file(tmp_path):
     run("plot", tmp_path / "run.npz", "ball.position[0]", "--out", tmp_path / "plot.png")
     assert ball_x(Image.open(tmp_path / "run.png")) == pytest.approx(0, abs=0.03)
     assert Image.open(tmp_path / "plot.png").width > 500
+
+
+def test_a_crouched_character_is_drawn_shorter_and_on_its_feet():
+    state, params = dp.build(dp.Plane("floor"), dp.Character("hero", position=(0, 0, 0.9)))
+    channels = {"hero.position": [(0, 0, 0.9), (0, 0, 0.54)], "hero.crouched": [0.0, 1.0]}
+    path = dp.Trajectory([0.0, 1.0], {name: np.array(own) for name, own in channels.items()})
+    solids = make_film(state, params, path, fps=1).drawing.solids
+    for frame, top in enumerate([1.8, 0.6 * 1.8]):
+        heights = np.hstack([s.mesh.vertices[:, 2] + s.position[frame, 0, 2] for s in solids])
+        seen = heights[heights > -100]
+        assert_allclose([seen.min(), seen.max()], [0, top], atol=1e-5)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
-from support.cloth import grid_faces, grid_points
+from support.cloth import crossings, grid_faces, grid_points
 from support.convex import CUBE
 from support.reference import G, quaternion
 from support.scenes import WEIGHTLESS, final, with_values
@@ -114,3 +114,19 @@ def test_a_ball_that_strikes_a_face_passes_on_its_momentum_with_a_true_gradient(
         assert ball + sheet == pytest.approx(-0.1, rel=0.005) and sheet < -0.02
         slopes = [(momenta(start + d)[0] - momenta(start - d)[0]) / 2e-7 for d in 1e-7 * np.eye(2)]
         assert_allclose(jax.grad(lambda own: momenta(own)[0])(start), slopes, rtol=0.01)
+
+
+def test_a_crumpled_sheet_does_not_cross_itself():
+    """It tumbles on to a ball and a floor, edge first, and folds between neighbouring vertices."""
+    state, params = dp.build(
+        dp.Plane("floor"),
+        dp.Body("ball", dp.Sphere(0.15), position=(0, 0, 0.15), motion="static"),
+        dp.Cloth("sheet", size=(1, 1), resolution=(10, 10), self_collision=True),
+    )
+    random = np.random.default_rng(0)
+    turns = Rotation.from_rotvec(random.normal((0, 1.4, 0), (0.3, 0.2, 0.5), (24, 3)))
+    arms = np.array([turn.apply(grid_points(10, 10, (1, 1))) for turn in turns])
+    velocities = np.cross(random.normal(0, 2, (24, 1, 3)), arms) - (0, 0, 1)
+    vary = {"sheet.positions": arms + np.array([0, 0, 1.2]), "sheet.velocities": velocities}
+    frames = np.asarray(dp.rollout_batch(state, params, 360, vary=vary, every=8)["sheet.positions"])
+    assert not any(crossings(frame, grid_faces(10, 10)) for frame in frames.reshape(-1, 100, 3))
