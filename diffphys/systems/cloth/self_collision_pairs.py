@@ -138,7 +138,7 @@ def _search(
     if hinges := surfaces.hinges:
         edge, *wings = hinges.edge_vectors(position)
         first, second = (edge.cross(wing).unit() for wing in wings)
-        folded = (hinges.valid & (-first.dot(second) < SHARP_FOLD)).any()
+        folded = jnp.any(hinges.valid & (-first.dot(second) < SHARP_FOLD))
         found = jax.lax.cond(
             any_world(folded),
             lambda own: select(folded, _with_neighbours(surfaces, position, own), own),
@@ -154,15 +154,19 @@ def _with_neighbours(surfaces: SelfCollisionMesh, position: Vec3, found: Nearest
     A triangle competes for that slot of its vertex which holds the farther pair.
     """
 
-    def nearest(routine: Callable[..., ClosestPoints], query: Array, table: np.ndarray) -> Nearest:
+    def nearest(
+        routine: Callable[..., ClosestPoints], own: np.ndarray, table: np.ndarray
+    ) -> Nearest:
         def visit(best: Nearest, candidates: Array) -> tuple[Nearest, None]:
             corners = jnp.concatenate([query, candidates])
             square = _square(routine, position, list(query), list(candidates))
             return best.or_nearer(Nearest(corners, square)), None
 
-        query = jnp.asarray(query, jnp.int32)
+        query = jnp.asarray(own, jnp.int32)
         none = jax.tree.map(lambda rows: rows[..., : query.shape[1]], found)
-        return jax.lax.scan(visit, none._replace(square=none.square + jnp.inf), table)[0]
+        return jax.lax.scan(visit, none._replace(square=none.square + jnp.inf), jnp.asarray(table))[
+            0
+        ]
 
     faces = nearest(vertex_triangle, surfaces.vertices[None], surfaces.near_triangles)
     lines = nearest(edge_edge, surfaces.edges, surfaces.near_edges)

@@ -170,10 +170,9 @@ class ClothStructure:
 
     @cached_property
     def sheets(self) -> SheetMesh | None:
-        touches = self.collides.array.any(1) & [not entry.solid for entry in self.entries]
-        each = zip(self.entries, touches, strict=True)
+        each = zip(self.entries, self.collides.array, strict=True)
         triangles = self._to_particle_indices(
-            [e.surface.array[: None if t else 0] for e, t in each]
+            [e.surface.array[: None if parts.any() and not e.solid else 0] for e, parts in each]
         )
         return SheetMesh(meshes.edges(triangles).T, triangles.T) if len(triangles) else None
 

@@ -114,7 +114,8 @@ class BroadPhasePairs:
 
         @remat
         def visit(_: None, block: list[Array]) -> tuple[None, Contact]:
-            return None, self._manifolds(poses, *block)
+            a, b, real = block
+            return None, self._manifolds(poses, a, b, real)
 
         count = (pairs.valid.sum() + size - 1) // size
         found = scan_first(visit, None, blocks, count)[1]
