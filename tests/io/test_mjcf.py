@@ -187,6 +187,16 @@ def test_each_dropped_thing_has_a_line_with_its_effect_and_cosmetics_have_none(m
     ]
 
 
+@pytest.mark.parametrize("name", ["robot.XML", "robot.mjcf"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_other_suffixes_and_encodings(tmp_path, name, encoding):
+    body = '<body name="ball"><freejoint/><geom size="0.1" mass="2"/></body>'
+    (tmp_path / "robot.xml").write_text(f"<mujoco><worldbody>{body}</worldbody></mujoco>")
+    (tmp_path / name).write_text('<mujoco><include file="robot.xml"/></mujoco>', encoding)
+    (ball,) = dp.Robot(tmp_path / name).parts()
+    assert (ball.name, ball.mass) == ("ball", 2)
+
+
 def test_mujocos_error_is_passed_on(mjcf):
     with pytest.raises(dp.DiffphysError, match=r"a\.xml: .*body 'B' not found"):
         dp.load(mjcf(BALL.format("b", 1, ""), '<contact><exclude body1="b" body2="B"/></contact>'))

@@ -38,9 +38,10 @@ class Compiled(NamedTuple):
 
 def compile_mjcf(path: Path, text: str, meshes: MeshSearch) -> Compiled:
     """Compile a file whose text has been decoded. Only the meshes that matter are read."""
+    name = str(path) if path.suffix == ".xml" else f"{path}.xml"  # MuJoCo goes by the suffix
     try:
         with warnings.catch_warnings(action="ignore"):
-            spec = mujoco.MjSpec.from_file(str(path), include={str(path): text.encode()})
+            spec = mujoco.MjSpec.from_file(name, include={name: text.encode()})
             fuses_static = bool(spec.compiler.fusestatic)
             spec.compiler.fusestatic = spec.compiler.discardvisual = False
             _drop_cosmetics(spec)
