@@ -102,6 +102,11 @@ class Colliders:
     def first_triangle(self) -> int:
         return self.first_plane + (len(self.planes.radius) if self.planes else 0)
 
+    @property
+    def can_have_borders(self) -> bool:
+        """All the neighbours in a lone heightfield share their vertices, so it has none."""
+        return bool(self.terrain and self.terrain.topology.solid.tolist() != [True])
+
     def world_pieces(self, poses: Poses) -> Collider:
         """The pieces in the world frame, with their cores."""
         assert self.pieces
@@ -146,11 +151,8 @@ class Colliders:
         return found, adjacency
 
     def nearby_triangles(self, pieces: Array, items: Array, valid: Array) -> NearbyTriangles | None:
-        """The triangles in the broad phase's pairs, or None if the scene can have no borders.
-
-        All the neighbours in a lone heightfield share their vertices.
-        """
-        if not self.terrain or self.terrain.topology.solid.tolist() == [True]:
+        """The triangles in the broad phase's pairs, or None if the scene can have no borders."""
+        if not self.can_have_borders:
             return None
         listed = (valid & (items >= self.first_triangle)).reshape(len(items), -1)
         return NearbyTriangles(pieces, listed, len(self.owners))

@@ -13,6 +13,7 @@ from jax import Array
 
 from diffphys.backend.closure_convert import closure_convert
 from diffphys.backend.operations import any_world, remat
+from diffphys.math.indexing import select_worlds
 from diffphys.math.vectors import Tree
 
 MAX_UNCHECKED_ITERATIONS = 5
@@ -48,8 +49,7 @@ def fixed_point(
         def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             old, active, count = carry
             new, unconverged = update(known, old)
-            kept = jax.tree.map(lambda a, b: jnp.where(_tile_flags(active, a), a, b), new, old)
-            return kept, active & unconverged, count + 1
+            return select_worlds(active, new, old), active & unconverged, count + 1
 
         def unfinished(carry: tuple[Any, ...]) -> Array:
             return any_world(carry[1]) & (carry[2] < iterations)
@@ -79,8 +79,3 @@ def _with_derivative_of(value: Array, other: Array) -> Array:
 def _run_all_iterations(improve: Callable[[Tree], Tree], start: Tree, iterations: int) -> Tree:
     body = remat(lambda old, _: (improve(old), None))
     return jax.lax.scan(body, start, length=iterations)[0]
-
-
-def _tile_flags(flags: Array, leaf: Array) -> Array:
-    """Repeat the worlds' flags for a leaf whose last axis holds several lanes of worlds."""
-    return jnp.tile(flags, leaf.shape[-1] // len(flags))

@@ -30,8 +30,10 @@ def gather(tree: Tree, index: Index) -> Tree:
     return jax.tree.map(lambda leaf: _gather(leaf, index), tree)
 
 
-def gather_or_zero(tree: Tree, index: np.ndarray) -> Tree:
+def gather_or_zero(tree: Tree, index: Index) -> Tree:
     """The items at `index`, and zeros where that is -1."""
+    if not isinstance(index, np.ndarray):
+        return or_zero(gather(tree, index.clip(0)), index)
     if (valid := np.flatnonzero(index >= 0)).size == len(index):
         return gather(tree, index)
     return jax.tree.map(lambda x: route(x, index[valid], valid, len(index)), tree)
@@ -40,6 +42,11 @@ def gather_or_zero(tree: Tree, index: np.ndarray) -> Tree:
 def scatter_add(tree: Tree, index: Index, count: int) -> Tree:
     """For each of `count` items, the sum of the entries whose index points at it."""
     return jax.tree.map(lambda leaf: _scatter(leaf, index, count, "add", 0.0), tree)
+
+
+def scatter_add_or_drop(tree: Tree, index: Index, count: int) -> Tree:
+    """The same without the entries whose index is -1."""
+    return scatter_add(or_zero(tree, index), index.clip(0), count)
 
 
 def scatter_min(values: Array, index: Index, count: int, empty: float) -> Array:
@@ -89,6 +96,15 @@ def out_of_lanes(tree: Tree, lanes: int) -> Tree:
     return jax.tree.map(collect, tree)
 
 
+def select_worlds(flags: Array, yes: Tree, no: Tree) -> Tree:
+    """Choose by a flag for each world, in leaves whose last axis may hold lanes of worlds."""
+
+    def choose(a: Array, b: Array) -> Array:
+        return a if a is b else jnp.where(jnp.tile(flags, a.shape[-1] // len(flags)), a, b)
+
+    return jax.tree.map(choose, yes, no)
+
+
 def per_item(values: np.ndarray, index: Index) -> Any:
     """Look up static flags or integers, in the layout that `gather` gives to scalars."""
     return look_up(values, index).reshape(len(index), -1)
@@ -97,6 +113,19 @@ def per_item(values: np.ndarray, index: Index) -> Any:
 def look_up(table: Index, index: Index) -> Any:
     """`table[index]`, which is known while tracing if the index is."""
     return table[index] if isinstance(index, np.ndarray) else jnp.asarray(table)[index]
+
+
+def or_zero(tree: Tree, index: Index) -> Tree:
+    """Zero the entries whose index is -1. A kernel skips them, if they end a partly used list."""
+    valid = (index >= 0).reshape(len(index), -1)
+    if isinstance(valid, np.ndarray) and valid.all():
+        return tree
+
+    def masked(leaf: Array) -> Array:
+        flags = jnp.expand_dims(valid, range(1, leaf.ndim - 1))
+        return jnp.where(flags, leaf, jnp.zeros((), leaf.dtype))
+
+    return jax.tree.map(masked, tree)
 
 
 def _flat(index: Index, count: int, worlds: int) -> Array:

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from diffphys.backend.operations import any_world, product, remat
 from diffphys.math import safe_math
-from diffphys.math.indexing import Index, concatenate, gather, gather_or_zero, scatter_add
+from diffphys.math.indexing import Index, concatenate, gather_or_zero, scatter_add_or_drop
 from diffphys.math.vectors import Mat3, Quat, Tree, Vec3, select
 
 MAX_PHASE = 0.25
@@ -108,8 +108,7 @@ def with_world(tree: Tree) -> Tree:
 
 def at_bodies(tree: Tree, index: Index) -> Tree:
     """The values of the bodies at `index`, with zeros for the world."""
-    is_static = isinstance(index, np.ndarray)
-    return gather_or_zero(tree, np.asarray(index)) if is_static else gather(with_world(tree), index)
+    return gather_or_zero(tree, index)
 
 
 def rotations_at_bodies(rotations: Quat, index: np.ndarray) -> Quat:
@@ -128,10 +127,7 @@ def gather_sides(sides: tuple[Index, ...], tree: Tree) -> list[Tree]:
 
 def sum_on_bodies(loads: SpatialVector, owners: Index, count: int) -> SpatialVector:
     """The total wrench on each of `count` bodies. Wrenches on the world are dropped."""
-    is_body = (owners >= 0).reshape(len(owners), -1)
-    return scatter_add(
-        SpatialVector(loads.linear * is_body, loads.angular * is_body), owners.clip(0), count
-    )
+    return scatter_add_or_drop(loads, owners, count)
 
 
 def perturb_pose(bodies: Bodies, motion: Motion, displacement: SpatialVector) -> Motion:

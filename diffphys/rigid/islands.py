@@ -17,6 +17,7 @@ from diffphys.math.indexing import Index, gather, look_up, per_item, scatter_add
 
 Edges = tuple[tuple[Index, ...], Array]
 """The bodies on each side of some contacts or joints, and whether each of those joins them now."""
+NO_LABEL = np.iinfo(np.int32).max
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Islands:
 
     def moves(self, side: Index) -> Index:
         """Whether each indexed body is dynamic or kinematic. The world, -1, is neither."""
-        return per_item(np.append(self.moving, False), side)
+        return per_item(np.append(self.moving, False), side) & (side >= 0).reshape(len(side), -1)
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -63,13 +64,13 @@ class Islands:
         def propagate(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             old = carry[0]
             neighbours = (
-                scatter_min(jnp.where(joined, gather(old, a), count), b, count, count)
+                scatter_min(jnp.where(joined, gather(old, a), NO_LABEL), b, count, count)
                 for a, b, joined in edges
             )
             new = reduce(jnp.minimum, neighbours, old)
             return gather(new, new[:, None]), (new != old).any()
 
-        own_rows = jnp.broadcast_to(jnp.arange(count)[:, None], (count, worlds))
+        own_rows = jnp.broadcast_to(jnp.arange(count, dtype=np.int32)[:, None], (count, worlds))
         labels, _ = jax.lax.while_loop(
             lambda carry: carry[1], propagate, (own_rows, jnp.array(True))
         )
@@ -84,7 +85,7 @@ class Islands:
         numbers = np.searchsorted(np.unique(self.groups[self.moving]), self.groups) % count
         each = (
             scatter_min(
-                jnp.where(self.moves(side), values, ceiling), look_up(numbers, side), count, ceiling
+                jnp.where(self.moves(side), values, np.inf), look_up(numbers, side), count, ceiling
             )
             for side in sides
         )

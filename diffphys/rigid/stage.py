@@ -144,6 +144,10 @@ class Stage(Generic[Memory, Data]):
         """Its memory after the energy balance has scaled each body's velocity by this factor."""
         return cast(Memory, data.memory)
 
+    def carried(self, data: Data) -> Memory:
+        """Its memory, as it passes to the next pose."""
+        return cast(Memory, data.memory)
+
     def pack(self, state: State, memory: Memory) -> Mapping[str, Array]:
         """The tables of the state that it has changed."""
         raise NotImplementedError

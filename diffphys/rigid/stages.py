@@ -146,6 +146,9 @@ class Stages:
     def end_substep(self, motion: Motion, data: AllData, time_fraction: Array) -> AllData:
         return {n: s.end_substep(motion, data[n], time_fraction) for n, s in self.stages.items()}
 
+    def carried(self, data: AllData) -> Memories:
+        return {name: stage.carried(data[name]) for name, stage in self.stages.items()}
+
     def _participants(self) -> dict[str, ImpactParticipant[Any, Any, Any]]:
         return {n: own for n, own in self.stages.items() if isinstance(own, ImpactParticipant)}
 
@@ -173,7 +176,3 @@ class Stages:
         velocity, memories, residual = jax.lax.cond(any_world(needed), solve, skip)
         changed = {name: data[name]._replace(memory=own) for name, own in memories.items()}
         return Solved(motion._replace(velocity=velocity), data | changed, residual)
-
-
-def memories_of(data: AllData) -> Memories:
-    return {name: own.memory for name, own in data.items()}

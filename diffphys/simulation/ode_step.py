@@ -13,7 +13,7 @@ from diffphys.rigid import integrators
 from diffphys.rigid.bodies import Motion, SpatialVector
 from diffphys.rigid.integrators import MotionRate, RateHistory
 from diffphys.rigid.model import Model
-from diffphys.rigid.stages import Memories, Stages, memories_of
+from diffphys.rigid.stages import Memories, Stages
 from diffphys.rigid.system import HISTORY_KEYS
 from diffphys.scene.controls import Control
 from diffphys.scene.state import State
@@ -34,7 +34,7 @@ def integrate(model: Model, state: State, control: Control, motion: Motion) -> S
             now = stages.after(number + elapsed)
             data = now.at_pose(motion, memories)
             ended = now.end_substep(motion, data, jnp.ones_like(motion.position.x))
-            return now.acceleration(motion, data)[0], memories_of(ended)
+            return now.acceleration(motion, data)[0], now.carried(ended)
 
         if method := integrators.EULER_METHODS.get(name):
             return (*method(model.bodies, start, forces, h), None), None

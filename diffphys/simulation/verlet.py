@@ -13,7 +13,7 @@ from diffphys.rigid.energy_balance import Ledger
 from diffphys.rigid.model import Model
 from diffphys.rigid.solver.residual import record_residual
 from diffphys.rigid.stage import BodySweep
-from diffphys.rigid.stages import Memories, Solved, Stages, memories_of
+from diffphys.rigid.stages import Memories, Solved, Stages
 from diffphys.scene.controls import Control
 from diffphys.scene.state import State
 
@@ -50,7 +50,7 @@ def first_half(stages: Stages, solved: Solved, ledger: Ledger | None) -> VerletC
     motion = stages.drift(motion, data, time_fraction * safe)
     ledger = ledger and ledger._replace(drifted=safe)
     residual = jnp.maximum(solved.residual, jnp.maximum(of_impact, of_pass))
-    return VerletCarry(motion, memories_of(data), velocity_gain, time_fraction, residual, ledger)
+    return VerletCarry(motion, stages.carried(data), velocity_gain, time_fraction, residual, ledger)
 
 
 def second_half(stages: Stages, carry: VerletCarry) -> tuple[Solved, Ledger | None]:
@@ -82,7 +82,7 @@ def integrate(model: Model, state: State, control: Control, motion: Motion) -> S
         solved, ledger = second_half(now, carry)
         motion, data, residual = solved
         last = carry._replace(
-            motion=motion, memories=memories_of(data), residual=residual, ledger=ledger
+            motion=motion, memories=now.carried(data), residual=residual, ledger=ledger
         )
         following = partial(first_half, now, solved, ledger)
         return jax.lax.cond(number < substeps, following, lambda: last), None

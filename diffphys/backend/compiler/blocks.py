@@ -5,6 +5,7 @@
 
 import numpy as np
 
+from diffphys.backend.compiler.demand import Prefix
 from diffphys.backend.compiler.graph import BOOL, INDEX, SCALAR, Node
 from diffphys.backend.compiler.instructions import (
     Code,
@@ -40,22 +41,54 @@ class BlockCode(Code):
 
         loop = f"l{next(module.names)}"
         self.turn = f"%{loop}.turn"
-        for node in nodes:
-            self._run(node)
-        if self.turns > 1 and nodes:
-            self.lines = [
-                f"br label %{loop}.start\n{loop}.start:\nbr label %{loop}\n{loop}:",
-                f"{self.turn} = phi i64 [0, %{loop}.start], [%{loop}.next, %{loop}]",
-                *self.lines,
-                f"%{loop}.next = add nuw i64 {self.turn}, 1",
-                f"%{loop}.more = icmp ne i64 %{loop}.next, {self.turns}",
-                f"br i1 %{loop}.more, label %{loop}, label %{loop}.end\n{loop}.end:",
-            ]
+        if self.turns == 1 or not nodes:
+            self._run_all(nodes)
+        elif block.prefix:
+            self._loop_over_prefix(loop, block.prefix, nodes)
+        else:
+            self._loop(loop, nodes)
 
     def value(self, node: Node) -> str:
         if node not in self._values:
             self._values[node] = self._loaded(node)
         return self._values[node]
+
+    def _loop(self, loop: str, nodes: list[Node]) -> None:
+        self.lines += [
+            f"br label %{loop}.start\n{loop}.start:\nbr label %{loop}\n{loop}:",
+            f"{self.turn} = phi i64 [0, %{loop}.start], [%{loop}.next, %{loop}]",
+        ]
+        self._run_all(nodes)
+        self.lines += [
+            f"%{loop}.next = add nuw i64 {self.turn}, 1",
+            f"%{loop}.more = icmp ne i64 %{loop}.next, {self.turns}",
+            f"br i1 %{loop}.more, label %{loop}, label %{loop}.end\n{loop}.end:",
+        ]
+
+    def _loop_over_prefix(self, loop: str, prefix: Prefix, nodes: list[Node]) -> None:
+        """Take the turns in the order of their least ranks, while any world's count is larger."""
+        ranks = self._by_turn(prefix.ranks).min(1)
+        order = np.argsort(ranks, kind="stable")
+        table = np.r_[np.c_[ranks[order], order], [[np.iinfo(np.int64).max, 0]]]
+        dtype, count = prefix.count.dtype, self.value(prefix.count)
+        count, first = self.largest(dtype, count), self.moved("%c", self.module.table(table))
+        self.lines += [
+            f"br label %{loop}.start\n{loop}.start:\nbr label %{loop}\n{loop}:",
+            f"%{loop}.row = phi ptr [{first}, %{loop}.start], [%{loop}.next, %{loop}.body]",
+            f"%{loop}.rank = load i64, ptr %{loop}.row",
+            f"%{loop}.more = icmp slt i64 %{loop}.rank, {count}",
+            f"br i1 %{loop}.more, label %{loop}.body, label %{loop}.end\n{loop}.body:",
+        ]
+        self.lines.append(f"{self.turn} = load i64, ptr {self.moved(f'%{loop}.row', 8)}")
+        self._run_all(nodes)
+        self.lines += [
+            f"%{loop}.next = getelementptr i8, ptr %{loop}.row, i64 16",
+            f"br label %{loop}\n{loop}.end:",
+        ]
+
+    def _run_all(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            self._run(node)
 
     def _run(self, node: Node) -> None:
         if not node.dtype:
@@ -122,6 +155,8 @@ class BlockCode(Code):
 
     def _row(self, rows: Node, counter: Node, like: Node) -> str:
         size = self.lanes.node_bytes(rows.dtype, like.extent)
+        if rows.extent[0] == 1:
+            size = like.size * self.lanes.item_bytes(rows.dtype)
         key = f"row {counter.id}", size
         if key not in self._pointers:
             number = self.emit(f"load i32, ptr {self.moved('%m', self.workspace.offset(counter))}")

@@ -225,6 +225,9 @@ def _row(graph: Algebra, rows: Refs, counter: Node) -> Refs:
         if (own == own[:, :1]).all():
             own, extent = own[:, :1], SCALAR
         whole = _stacked(extent, length)
+        source = graph.nodes[own.item(0) % ITEM]
+        if extent[0] == 1 and source.extent == (1, own.size):  # rows can lie end to end
+            whole = source.extent
         source = graph.stored(graph.collect(own.ravel(), whole), whole)
         nodes.append(graph.pure("row", source.dtype, (source, counter), None, extent))
     return join(graph, nodes, layout)

@@ -170,6 +170,13 @@ class Code:
             return vector
         return self.emit(f"extractelement {type_of(dtype, self.width)} {vector}, i32 {lane}")
 
+    def largest(self, dtype: str, vector: str) -> str:
+        """The largest lane of a vector of integers, in 64 bits."""
+        if self.width > 1:
+            name = f"llvm.vector.reduce.smax.{self._suffix(dtype)}"
+            vector = self.call(TYPES[dtype], name, (type_of(dtype, self.width), vector))
+        return vector if dtype == "i8" else self.emit(f"sext i32 {vector} to i64")
+
     def from_memory(self, dtype: str, value: str) -> str:
         if dtype != BOOL:
             return value

@@ -128,6 +128,8 @@ class Lifetimes:
             for place, arg in enumerate(node.args)
             if arg.op in LOADS or self._computed[arg] != written
         }
+        if block.prefix:
+            loaded.add((block.prefix.count, False))
         for node, own in loaded:
             self._read(node, READ_OWN if own else READ_ANYWHERE)
         for node in block.nodes:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from diffphys.backend.compiler.demand import Prefix, demanded
 from diffphys.backend.compiler.graph import LOADS, Extent, Graph, Node, Region
 
 LONGEST_BLOCK = 1000
@@ -26,6 +27,8 @@ class Block(NamedTuple):
     extent: Extent
     sequential: bool
     """Whether items must be taken one at a time, as in a scatter, where they can collide."""
+    prefix: Prefix | None
+    """The items that are needed, unless all are."""
     nodes: list[Node]
 
 
@@ -43,7 +46,7 @@ def schedule(graph: Graph, outputs: Sequence[Node]) -> tuple[list[Step], set[Nod
     """The steps that compute the outputs, and the nodes that are live."""
     uses = _count_uses(graph, outputs)
     live = set(uses) - _contract(uses)
-    return _Scheduler(live).region(graph.root)[0], live
+    return _Scheduler(live, demanded(graph, live, outputs)).region(graph.root)[0], live
 
 
 def _count_uses(graph: Graph, outputs: Sequence[Node]) -> Counter[Node]:
@@ -88,14 +91,14 @@ def is_elementwise_use(node: Node, place: int) -> bool:
 class _Scheduler:
     """Each node runs as late as it can, in the nearest block of its extent."""
 
-    def __init__(self, live: set[Node]) -> None:
-        self.live = live
+    def __init__(self, live: set[Node], prefixes: dict[Node, Prefix]) -> None:
+        self.live, self.prefixes = live, prefixes
         self._producers: dict[Node, tuple[Node, ...]] = {}
 
     def region(self, region: Region) -> tuple[list[Step], set[Node]]:
         """The steps, and the nodes of outer regions that they need. It works from the end."""
         steps: list[Step] = []
-        blocks: dict[tuple[Extent, bool], list[int]] = {}
+        blocks: dict[tuple[Extent, bool, Prefix | None], list[int]] = {}
         distance: dict[Node, int] = {}
         outer: set[Node] = set()
         for node in reversed(region.nodes):
@@ -111,7 +114,7 @@ class _Scheduler:
                 place = len(steps)
                 steps.append(Control(node, [own for own, _ in found]))
             else:
-                kind = node.extent, node.op == "scatter"
+                kind = node.extent, node.op == "scatter", self.prefixes.get(node)
                 places = blocks.setdefault(kind, [])
                 nearest = bisect_left(places, distance.get(node, 0))
                 if nearest == len(places):
@@ -144,12 +147,15 @@ class _Scheduler:
 
     def _dependencies(self, node: Node) -> Iterator[tuple[Node, bool]]:
         """What must run first, and whether it may do so in the same block."""
-        for place, arg in enumerate(node.args):
+        uses = [(arg, is_elementwise_use(node, place)) for place, arg in enumerate(node.args)]
+        if prefix := self.prefixes.get(node):
+            uses.append((prefix.count, False))
+        for arg, fusible in uses:
             if arg.op in LOADS:
                 for producer in self._behind(arg):
                     yield producer, False
             else:
-                yield arg, is_elementwise_use(node, place)
+                yield arg, fusible
 
     def _behind(self, load: Node) -> tuple[Node, ...]:
         """The nodes that write the memory that a load reads."""

@@ -2,14 +2,15 @@
 
 The buffer has a slot for each pair of shapes that may touch, with room for the points of its
 contact manifold. Slots are sorted by colour, and the solver updates a whole colour at once. A small
-scene has a fixed slot for every pair (`static_pairs.py`). A large one finds its pairs anew at each
-pose (`broad_phase_pairs.py`).
+scene has a fixed slot for every pair (`static_pairs.py`). A large one finds its pairs anew in each
+step (`broad_phase_pairs.py`).
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from diffphys.collision.colliders import Poses
@@ -17,7 +18,11 @@ from diffphys.collision.manifold import Contact
 from diffphys.math.indexing import Index
 from diffphys.math.vectors import Components, Vec3
 from diffphys.rigid.bodies import Motion, SpatialVector
+from diffphys.scene.state import State
 from diffphys.systems.contact.materials import ContactMaterial
+
+NEAR = "contact_near"
+"""The key of the table with the pair that each slot for near pairs had in the last step."""
 
 
 @jax.tree_util.register_dataclass
@@ -42,6 +47,23 @@ class ContactRows(Components):
         return Vec3(self.array[..., 3:, :]) if self.array.shape[-2] > 3 else None
 
 
+class Manifolds(NamedTuple):
+    contact: Contact
+    slack: Array
+    """How much farther the bodies of each slot may move before it is computed again, in m."""
+
+
+class PairCache(NamedTuple):
+    """What the broad and narrow phases keep from one pose of a step to the next."""
+
+    poses: Poses
+    margins: Array
+    """How far each body can still move before it could touch a shape without a slot, in m."""
+    count: Array
+    """The slots in use in each world."""
+    manifolds: Manifolds | None
+
+
 class PairList(NamedTuple):
     """The pairs that the broad phase found."""
 
@@ -55,6 +77,7 @@ class PairList(NamedTuple):
     in the body's axes."""
     lasting: SpatialVector | None = None
     """This step's `LASTING_IMPULSES`, if the state has that table."""
+    cache: PairCache | None = None
 
 
 class ContactWarmStart(NamedTuple):
@@ -94,6 +117,8 @@ class ContactSlots(NamedTuple):
     colours: int
     material: ContactMaterial
     collide: NarrowPhase
+    contact: Contact | None = None
+    """The result of `collide` at the pose of these slots, if their source has it already."""
     steady: bool = False
     """Whether each point stays on one feature. If not, points can change order between steps."""
     margins: Array | None = None
@@ -109,10 +134,20 @@ class ContactSlots(NamedTuple):
         """Whether a broad phase filled the slots. If so, two of one colour can share a body."""
         return self.margins is not None
 
+    def in_use(self, values: Array, otherwise: float | bool = False) -> Array:
+        """Values at the points, with a constant in the unused slots, which a kernel then skips."""
+        if not self.from_broad_phase:
+            return values
+        used = (self.sides[0] >= 0).reshape(len(values), 1, -1)
+        return jnp.where(used, values, jnp.asarray(otherwise, values.dtype))
+
 
 class PairSource(Protocol):
     def for_step(self, motion: Motion) -> Self:
         """The source for the step that starts from this motion."""
+
+    def resumed(self, state: State, motion: Motion, memory: ContactWarmStart) -> ContactWarmStart:
+        """The warm start from this state, made ready for the step."""
 
     def slots(
         self, motion: Motion, memory: ContactWarmStart

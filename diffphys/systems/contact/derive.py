@@ -41,6 +41,9 @@ SWEEPS_UNCOUPLED, SWEEPS_COUPLED, SWEEPS_PILE = 3, 12, 4
 contacts are coupled, and in a large pile."""
 PILE_BODIES = 32
 """A scene with a broad phase and more dynamic bodies than this is treated as a pile."""
+TOLERANCE, PILE_TOLERANCE = 2e-4, 1e-2
+"""The relative travel for which a manifold is kept, as a fraction of the thinner body's thickness.
+In float64 they are 1e-6 times as large."""
 OVERLAPS_PER_CHUNK = 40
 """How many other bounding boxes the bounding box of a breakable body's chunk may overlap."""
 REST_MARGIN = 0.02
@@ -70,7 +73,9 @@ def derive_contact(structure: ContactStructure, model: Model) -> ContactModel | 
         spec.kind == "cylinder" for _, spec in structure.shapes.pieces
     )
     threshold = topology.restitution_threshold
-    return ImpulseContact(*shared, threshold, bouncy, rims, bool(topology.links), held)
+    return ImpulseContact(
+        *shared, threshold, bouncy, _is_pile(structure, topology), rims, bool(topology.links), held
+    )
 
 
 def group_stages(
@@ -116,15 +121,22 @@ def _pair_source(structure: ContactStructure, model: Model, margin: Array) -> Pa
     )
     packed = OVERLAPS_PER_CHUNK * sum(fragments for fragments, _ in shapes.breakable)
     broad = BroadPhase(colliders, shapes.collision_filter, structure.budget, packed)
-    in_blocks = is_native(topology.backend) and model.worlds == 1
-    return BroadPhasePairs(broad, table, bodies, topology.h, rest_margin, in_blocks)
+    tolerance = None
+    if is_native(topology.backend) and model.worlds == 1 and not colliders.can_have_borders:
+        tolerance = PILE_TOLERANCE if _is_pile(structure, topology) else TOLERANCE
+        tolerance *= 1e-6 if margin.dtype == jnp.float64 else 1.0
+    return BroadPhasePairs(broad, table, bodies, topology.h, topology.dt, rest_margin, tolerance)
+
+
+def _is_pile(structure: ContactStructure, topology: Topology) -> bool:
+    many = topology.moves("dynamic").sum() > PILE_BODIES
+    return bool(structure.budget and many and not topology.links)
 
 
 def _default_sweeps(structure: ContactStructure, topology: Topology) -> int:
     shapes = structure.shapes
     if structure.budget:
-        pile = topology.moves("dynamic").sum() > PILE_BODIES and not topology.links
-        return SWEEPS_PILE if pile else SWEEPS_COUPLED
+        return SWEEPS_PILE if _is_pile(structure, topology) else SWEEPS_COUPLED
     parts = shapes.collision_filter.parts[np.array(shapes.pairs)]
     both_dynamic = shapes.collision_filter.dynamic[parts].all(1)
     repeated = len(np.unique(parts, axis=0)) < len(parts)

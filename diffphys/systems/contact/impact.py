@@ -11,7 +11,7 @@ from jax import Array
 
 from diffphys.backend.operations import total
 from diffphys.math import safe_math
-from diffphys.math.indexing import scatter_add
+from diffphys.math.indexing import scatter_add_or_drop
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import Motion, SpatialVector, gather_sides
 from diffphys.rigid.solver.constraints import Constraints
@@ -71,7 +71,7 @@ class ContactImpact(NamedTuple):
         return impulse, kept > safe_math.at_least(approach, 0.1)
 
     def energy(self, impulse: ContactRows) -> tuple[Array, float]:
-        return total(self._by_world(-impulse.dot(self.speed)), 0), 0.0
+        return total(self._by_world(jnp.where(self.active, -impulse.dot(self.speed), 0.0)), 0), 0.0
 
     def outcome(self, impulse: ContactRows) -> ContactOutcome:
         data = with_received(self.data, impulse)
@@ -102,9 +102,9 @@ def _record_impacts(data: ContactPoseData, motion: Motion, impulse: Array) -> Co
         slots.owners, gather_sides(slots.sides, motion.axes), contacts.points.arms, strict=True
     )
     for owner, axes, arm in each:
-        own = impulse * (owner >= 0).reshape(len(owner), 1, -1)
-        rows = jnp.concatenate([own[:, :, None], (axes.apply_transposed(arm) * own).array], axis=2)
-        impacts += scatter_add(total(rows, 1), owner.clip(0), len(impacts))
+        moment = axes.apply_transposed(arm) * impulse
+        rows = jnp.concatenate([impulse[:, :, None], moment.array], axis=2)
+        impacts += scatter_add_or_drop(total(rows, 1), owner, len(impacts))
     return data._replace(
         memory=memory._replace(pair_list=memory.pair_list._replace(impacts=impacts))
     )

@@ -63,6 +63,8 @@ class ImpulseContact(
 
     bouncy: bool
     """Whether any part was given a restitution."""
+    is_pile: bool
+    """Whether there are so many bodies that an expansion without restitution is left out."""
     has_rims: bool
     """Whether a cylinder without joints can roll on its rim."""
     jointed: bool
@@ -76,7 +78,7 @@ class ImpulseContact(
 
     @property
     def bounces(self) -> bool:
-        return self.bouncy or self.swept
+        return self.bouncy or (self.swept and not self.is_pile)
 
     def sides(self, data: ContactPoseData) -> tuple[Index, ...]:
         return data.slots.sides
@@ -97,14 +99,14 @@ class ImpulseContact(
         speed = solver.along_normal(allowed, data.memory.total_impulse)
         if self.has_rims:
             speed -= rolling_slip(data, self.bodies, motion, self.h)
-        problem = ContactProblem(speed, active)
+        problem = ContactProblem(speed, data.slots.in_use(active))
         return ContactPositionPass(self._method(SOFTNESS), data, problem, motion, time_fraction)
 
     def velocity_pass(
         self, motion: Motion, data: ContactPoseData, time_fraction: Array
     ) -> ContactVelocityPass:
         time_fraction = slot_time_fraction(data.slots, time_fraction)
-        problem = ContactProblem(None, data.memory.loaded & (time_fraction > 0))
+        problem = ContactProblem(None, data.slots.in_use(data.memory.loaded & (time_fraction > 0)))
         return ContactVelocityPass(self._method(), data, problem, motion, time_fraction)
 
     def scaled(self, data: ContactPoseData, scale: Array) -> ContactWarmStart:
@@ -117,14 +119,14 @@ class ImpulseContact(
         )
 
     def overlaps(self, data: ContactPoseData) -> Array | None:
-        deep = data.contacts.points.gap < -self._shallow / 2
+        deep = data.slots.in_use(data.contacts.points.gap < -self._shallow / 2)
         return (
             deep.reshape(-1, self.bodies.mass.shape[-1]).any(0) if self._pushes_out(data) else None
         )
 
     def push_out(self, at_rest: Motion, data: ContactPoseData) -> Constraints:
         gap, none = data.contacts.points.gap, data.memory.total_impulse.map(jnp.zeros_like)
-        near = gap < 0.2 * safe_overlap(data.slots, self.bodies)
+        near = data.slots.in_use(gap < 0.2 * safe_overlap(data.slots, self.bodies))
         allowed = jnp.where(gap > 0, gap, PUSH_OUT * jnp.minimum(gap + self._shallow / 2, 0.0))
         problem = ContactProblem(solver.along_normal(near * allowed / self.h, none), near)
         frictionless = jax.tree.map(jnp.zeros_like, data.slots.material)
@@ -169,7 +171,8 @@ class ImpulseContact(
         if moved:
             points = find_points(slots, self.bodies, motion)
             memory = match_contacts(slots, memory, points)
-        return Gaps(points.gap, closing_speed(slots, points, motion), memory.loaded, points)
+        closing = slots.in_use(closing_speed(slots, points, motion))
+        return Gaps(slots.in_use(points.gap, FAR), closing, slots.in_use(memory.loaded), points)
 
     def hit_distance(self, data: ContactPoseData) -> Array | None:
         return None if only_planes(data) else safe_overlap(data.slots, self.bodies)
@@ -191,7 +194,7 @@ class ImpulseContact(
             mass = total(self.bodies.mass * self.bodies.dynamic, 0)
             method = Newton(self.bodies, spread_to(mass, self.held.shape), IMPACT_PENALTY, None)
         speed = contacts.speeds(slots, motion.velocity)
-        return ContactImpact(method, at_impact, motion, speed, active)
+        return ContactImpact(method, at_impact, motion, speed, slots.in_use(active))
 
     def no_impact(self, data: ContactPoseData) -> ContactOutcome:
         return impact_outcome(data)

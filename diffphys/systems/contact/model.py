@@ -12,7 +12,7 @@ from jax import Array
 
 from diffphys.backend.operations import any_world
 from diffphys.math import safe_math
-from diffphys.math.indexing import gather
+from diffphys.math.indexing import gather, or_zero
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, gather_sides
 from diffphys.rigid.islands import Islands
@@ -20,6 +20,7 @@ from diffphys.rigid.stage import Stage
 from diffphys.scene.fields import OVERFLOW
 from diffphys.scene.state import State
 from diffphys.systems.contact.contact_cache import (
+    NEAR,
     ContactRows,
     ContactSlots,
     ContactWarmStart,
@@ -34,7 +35,7 @@ from diffphys.systems.contact.points import (
     side_loads,
 )
 from diffphys.systems.contact.rows import ContactPoseData, prepare_constraints, with_received
-from diffphys.systems.contact.state import NEAR, RECEIVED, pack_contact, unpack_contact, with_slots
+from diffphys.systems.contact.state import RECEIVED, pack_contact, unpack_contact, with_slots
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,11 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
         return replace(self, pair_source=self.pair_source.for_step(motion))
 
     def unpack(self, state: State, motion: Motion) -> ContactWarmStart:
-        memory, near = unpack_contact(state), self.pair_source
+        memory = unpack_contact(state)
         if self.stored is not None:
             rows, points = self.stored
             memory = jax.tree.map(lambda leaf: leaf[:, :points], gather(memory, rows))
-        if isinstance(near, NearPairs):
-            memory = near.reordered(memory, state._tables[NEAR])
+        memory = self.pair_source.resumed(state, motion, memory)
         return memory._replace(received=Vec3(jnp.zeros_like(state._tables[RECEIVED])))
 
     def pack(self, state: State, memory: ContactWarmStart) -> Mapping[str, Array]:
@@ -78,7 +78,7 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
 
     def at_pose(self, motion: Motion, memory: ContactWarmStart) -> ContactPoseData:
         slots, memory = self.pair_source.slots(motion, memory)
-        points = find_points(slots, self.bodies, motion)
+        points = find_points(slots, self.bodies, motion, slots.contact)
         contacts = prepare_constraints(slots, points, self.bodies, motion, self.swept)
         memory = match_contacts(slots, memory, points, keep_arms=self.stored is not None)
         return ContactPoseData(slots, contacts, memory)
@@ -106,6 +106,14 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
         lasting = memory.pair_list.lasting.plus(SpatialVector(force, moment + offset.cross(force)))
         pair_list = memory.pair_list._replace(lasting=lasting)
         return data._replace(memory=memory._replace(pair_list=pair_list))
+
+    def carried(self, data: ContactPoseData) -> ContactWarmStart:
+        """Zeroing the unused slots tells a kernel that it need not compute them."""
+        slots, _, memory = data
+        if not slots.from_broad_phase:
+            return memory
+        kept = or_zero(memory.of_slots, slots.sides[0])
+        return kept._replace(pair_list=memory.pair_list, received=memory.received)
 
     def substep_impulse(self, motion: Motion, data: ContactPoseData) -> ContactRows:
         """The impulse of each point over one substep of persistent contact, in N s."""
@@ -139,7 +147,9 @@ class IterativeContact(ContactModel):
         travel = (
             closing_speed(slots, points, motion) * self.h * slot_time_fraction(slots, time_fraction)
         )
-        point_fractions = safe_math.divide(clearance, travel, travel > clearance, 1.0)
+        point_fractions = slots.in_use(
+            safe_math.divide(clearance, travel, travel > clearance, 1.0), 1.0
+        )
         dynamic = self.bodies.dynamic
 
         def island_fractions() -> Array:

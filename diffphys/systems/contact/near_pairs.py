@@ -22,7 +22,8 @@ from diffphys.collision.narrow_phase import ROUTINES, Routine, RoutineGroup, col
 from diffphys.math import safe_math
 from diffphys.math.indexing import gather, look_up
 from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, lever_arm, with_world
-from diffphys.systems.contact.contact_cache import ContactSlots, ContactWarmStart
+from diffphys.scene.state import State
+from diffphys.systems.contact.contact_cache import NEAR, ContactSlots, ContactWarmStart
 from diffphys.systems.contact.materials import MaterialTable
 from diffphys.systems.contact.static_pairs import PairLayout, PairSide
 
@@ -83,8 +84,9 @@ class NearPairs:
         rest, chosen = jax.lax.scan(next_nearest, first, length=slots)
         return replace(self, chosen=Choice((chosen % count).astype(int)[:, None], rest < 0))
 
-    def reordered(self, memory: ContactWarmStart, before: Array) -> ContactWarmStart:
-        """Move the warm start from the slots of the pairs `before` to those that they have now."""
+    def resumed(self, state: State, motion: Motion, memory: ContactWarmStart) -> ContactWarmStart:
+        """Move the warm start from the slots that the pairs had to those that they have now."""
+        before = state._tables[NEAR]
         same = self.choice.pairs == before
         source = jnp.where(same, np.arange(len(before))[:, None], len(before)).min(1)
         return gather(with_world(memory), source[:, None])

@@ -10,7 +10,7 @@ from jax import Array
 
 from diffphys.backend.operations import broadcast
 from diffphys.collision.manifold import FAR
-from diffphys.math.indexing import out_of_lanes, scatter_add
+from diffphys.math.indexing import out_of_lanes, scatter_add_or_drop
 from diffphys.math.vectors import Vec3, select
 from diffphys.rigid.bodies import Motion, SpatialVector, gather_sides, lever_arm
 from diffphys.rigid.model import Model
@@ -22,7 +22,6 @@ from diffphys.systems.contact.derive import with_clusters
 from diffphys.systems.contact.model import ContactModel
 from diffphys.systems.contact.points import side_loads
 from diffphys.systems.contact.rows import ContactPoseData
-from diffphys.systems.contact.state import unpack_contact
 
 
 class ContactPoints(NamedTuple):
@@ -50,7 +49,10 @@ def part_loads(
     )
     a, *b = side_loads(contacts.points, force, torque)
     loads = a, b[0] if b else SpatialVector(-a.linear, a.angular * 0.0)
-    each = (scatter_add(*both, len(shapes.parts)) for both in zip(loads, slots.parts, strict=True))
+    each = (
+        scatter_add_or_drop(*both, len(shapes.parts))
+        for both in zip(loads, slots.parts, strict=True)
+    )
     return reduce(SpatialVector.plus, each)
 
 
@@ -95,6 +97,6 @@ def _point_forces(
 ) -> tuple[ContactPoseData, Vec3, Vec3 | None]:
     """The data at this pose, and each point's force and any torque in the world's axes."""
     contact = with_clusters(contact, model)
-    data = contact.at_pose(motion, unpack_contact(state))
+    data = contact.at_pose(motion, contact.unpack(state, motion))
     force = contact.substep_impulse(motion, data) * (1 / model.topology.h)
     return data, *data.contacts.in_world(force)

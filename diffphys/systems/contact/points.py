@@ -11,7 +11,7 @@ from jax import Array
 from diffphys.backend.operations import first_largest, product, total
 from diffphys.collision.closest_point import TOLERANCE
 from diffphys.collision.colliders import Poses
-from diffphys.collision.manifold import FAR
+from diffphys.collision.manifold import FAR, Contact
 from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import (
     Bodies,
@@ -36,8 +36,11 @@ class ManifoldPoints(NamedTuple):
     """From the centre of mass of each side's body to the point."""
 
 
-def find_points(slots: ContactSlots, bodies: Bodies, motion: Motion) -> ManifoldPoints:
-    contact = slots.collide(Poses(motion.position, motion.axes))
+def find_points(
+    slots: ContactSlots, bodies: Bodies, motion: Motion, known: Contact | None = None
+) -> ManifoldPoints:
+    """`known` is the narrow phase's result at this motion, if that is at hand."""
+    contact = known or slots.collide(Poses(motion.position, motion.axes))
     (origin, offset), *others = gather_sides(slots.sides, (motion.position, motion.offset(bodies)))
     arms = [lever_arm(contact.point + (origin - other), own) for other, own in others]
     return ManifoldPoints(contact.gap, contact.normal, (lever_arm(contact.point, offset), *arms))

@@ -15,7 +15,7 @@ from jax import Array
 from diffphys.backend.operations import broadcast, product, spread_to, total
 from diffphys.collision.closest_point import contact_axes
 from diffphys.math import safe_math
-from diffphys.math.indexing import gather, scatter_add
+from diffphys.math.indexing import gather, scatter_add_or_drop
 from diffphys.math.vectors import Mat3, Vec3
 from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, at_bodies, gather_sides, response
 from diffphys.systems.contact.contact_cache import ContactRows, ContactSlots, ContactWarmStart
@@ -138,7 +138,7 @@ def with_received(data: ContactPoseData, impulse: ContactRows) -> ContactPoseDat
     slots, contacts, memory = data
     assert memory.received
     on_a, count = total(contacts.axes.apply(impulse.linear), 1), len(memory.received.array)
-    a, b = (scatter_add(on_a, own, count) for own in slots.parts)
+    a, b = (scatter_add_or_drop(on_a, own, count) for own in slots.parts)
     return data._replace(memory=memory._replace(received=memory.received + a - b))
 
 
@@ -154,16 +154,18 @@ def mass_splitting_count(
     first = (
         by_colour * bodies * np.arange(len(counts)).reshape(-1, *[1] * (slots.sides[0].ndim - 1))
     )
-    places = [first + side.clip(0) for side in slots.sides]
+    module = jnp if isinstance(slots.sides[0], Array) else np
+    places = [module.where(side >= 0, first + side, -1) for side in slots.sides]
     dynamic_counts = [counts * at_bodies(dynamic, side) for side in slots.sides]
     size = bodies * (len(counts) if by_colour else 1)
     sums = sum(
-        scatter_add(own, place, size) for own, place in zip(dynamic_counts, places, strict=True)
+        scatter_add_or_drop(own, place, size)
+        for own, place in zip(dynamic_counts, places, strict=True)
     )
     return reduce(
         jnp.maximum,
         (
-            gather(sums, place) * (own > 0)
+            gather(sums, place.clip(0)) * (own > 0)
             for own, place in zip(dynamic_counts, places, strict=True)
         ),
     )

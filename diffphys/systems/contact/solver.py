@@ -17,7 +17,7 @@ from jax import Array
 from diffphys.backend.operations import product
 from diffphys.math import safe_math
 from diffphys.math.fixed_point import MAX_UNCHECKED_ITERATIONS, fixed_point
-from diffphys.math.indexing import Index, concatenate, gather, scatter_add
+from diffphys.math.indexing import Index, concatenate, gather, gather_or_zero, scatter_add_or_drop
 from diffphys.math.vectors import Tree
 from diffphys.rigid.solver.gauss_seidel import exceeds_tolerance
 from diffphys.systems.contact.contact_cache import ContactRows, ContactSlots
@@ -95,11 +95,13 @@ def solve(
         _body_indices(slots),
     )
 
+    take = gather_or_zero if slots.from_broad_phase else gather
+
     def relax(change: Array, colour: Any) -> tuple[Array, ContactRows]:
         """Update the impulses of one colour: first along the normal, and then for friction."""
         (rows, problem, material, soft_scale, bodies), old = colour
         single_body = count == 1 and not slots.from_broad_phase
-        velocity = change if single_body else gather(change, bodies.reshape(-1, *bodies.shape[2:]))
+        velocity = change if single_body else take(change, bodies.reshape(-1, *bodies.shape[2:]))
         velocity = velocity.reshape(len(bodies), 1, 1, -1, velocity.shape[-1])
         speed = problem.speed + ContactRows(product(rows.jacobian, velocity, summed=-2))
         trial = old - rows.effective_mass.times(speed)
@@ -196,13 +198,13 @@ def _relaxation(slots: ContactSlots, contacts: ContactConstraints, active: Array
 def _body_indices(slots: ContactSlots) -> Index:
     """The bodies of each slot, `(slots, sides, ...)`.
 
-    The world's Jacobian is zero, so any body can stand in for it.
+    The world's Jacobian is zero, so in a fixed slot any body can stand in for it.
     """
-    return (jnp if slots.from_broad_phase else np).stack(slots.sides, axis=1).clip(0)
+    return jnp.stack(slots.sides, 1) if slots.from_broad_phase else np.stack(slots.sides, 1).clip(0)
 
 
 def _apply_impulses(jacobian: Array, impulse: ContactRows, bodies: Index, count: int) -> Array:
     """The transposed Jacobian times the impulses, summed for each of `count` bodies."""
     changes = product(jacobian, impulse.array[..., None, :], summed=(1, 2))
     bodies = bodies.reshape(-1, *bodies.shape[2:])
-    return scatter_add(changes.reshape(-1, 6, changes.shape[-1]), bodies, count)
+    return scatter_add_or_drop(changes.reshape(-1, 6, changes.shape[-1]), bodies, count)

@@ -23,12 +23,10 @@ from diffphys.scene.fields import OVERFLOW
 from diffphys.scene.named_pytree import NamedPytree, Table
 from diffphys.scene.state import State
 from diffphys.systems.contact.broad_phase_pairs import COLOURS
-from diffphys.systems.contact.contact_cache import ContactRows, ContactWarmStart, PairList
+from diffphys.systems.contact.contact_cache import NEAR, ContactRows, ContactWarmStart, PairList
 from diffphys.systems.contact.structure import ContactStructure
 
 EARLY, TOTAL, ARM, ITEMS = "contact_early", "contact_total", "contact_arm", "contact_items"
-NEAR = "contact_near"
-"""The pair that each slot for near pairs had in the last step."""
 RECEIVED = "contact_received"
 """The impulse on each body and plane in the last step."""
 

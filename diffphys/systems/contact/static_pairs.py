@@ -19,6 +19,7 @@ from diffphys.collision.manifold import Contact
 from diffphys.collision.narrow_phase import ROUTINES, RoutineGroup, collide, routine_for
 from diffphys.math.indexing import gather
 from diffphys.rigid.bodies import Motion
+from diffphys.scene.state import State
 from diffphys.systems.contact.contact_cache import ContactSlots, ContactWarmStart
 from diffphys.systems.contact.materials import MaterialTable
 
@@ -71,6 +72,9 @@ class StaticPairs:
 
     def for_step(self, motion: Motion) -> Self:
         return self
+
+    def resumed(self, state: State, motion: Motion, memory: ContactWarmStart) -> ContactWarmStart:
+        return memory
 
     def slots(
         self, motion: Motion, memory: ContactWarmStart

@@ -1,0 +1,32 @@
+"""Stream compaction: the flagged entries of one world's array, as a list of fixed length."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+class Compaction(NamedTuple):
+    sources: Array
+    """For each slot of the list, the place of its entry in the flattened array, or 0 if unused."""
+    places: Array
+    """For each flagged entry of the array, its slot in the list."""
+    count: Array
+    """The flagged entries, including any for which the list has no room."""
+
+    @property
+    def used(self) -> Array:
+        return np.arange(len(self.sources)) < self.count
+
+
+def compact(flags: Array, capacity: int) -> Compaction:
+    """List the flagged entries of `(few rows, many columns)`, column by column."""
+    above = [jnp.zeros(flags.shape[1], int)]
+    for row in flags:
+        above.append(above[-1] + row)
+    ends = jnp.cumsum(above[-1])
+    places = jnp.stack(above[:-1]) + (ends - above[-1])
+    numbers = jnp.where(flags, np.arange(flags.size).reshape(flags.shape), 0)
+    sources = jnp.zeros(capacity, int).at[places].add(numbers, mode="drop")
+    return Compaction(sources, places, ends[-1])
