@@ -9,7 +9,7 @@ from jax import Array
 
 class Compaction(NamedTuple):
     sources: Array
-    """For each slot of the list, the place of its entry in the flattened array, or 0 if unused."""
+    """For each slot of the list, the number of its entry, or 0 if it is unused."""
     places: Array
     """For each flagged entry of the array, its slot in the list."""
     count: Array
@@ -21,12 +21,12 @@ class Compaction(NamedTuple):
 
 
 def compact(flags: Array, capacity: int) -> Compaction:
-    """List the flagged entries of `(few rows, many columns)`, column by column."""
+    """List the flagged entries of `(few rows, many columns)`, numbered column by column."""
     above = [jnp.zeros(flags.shape[1], int)]
     for row in flags:
         above.append(above[-1] + row)
     ends = jnp.cumsum(above[-1])
     places = jnp.stack(above[:-1]) + (ends - above[-1])
-    numbers = jnp.where(flags, np.arange(flags.size).reshape(flags.shape), 0)
+    numbers = jnp.where(flags, np.arange(flags.size).reshape(-1, len(flags)).T, 0)
     sources = jnp.zeros(capacity, int).at[places].add(numbers, mode="drop")
     return Compaction(sources, places, ends[-1])

@@ -30,7 +30,7 @@ ARITHMETIC = {
 }
 """The instruction for floats, for signed integers, and for unsigned ones and flags."""
 KINDS = {"f": 0, "i": 1, "u": 2, "b": 2}
-MOST_SINGLE_ACCESSES = 8
+MOST_SINGLE_ACCESSES = 16
 """A gather or scatter of up to so many lanes is written out, so that those with one index share
 their address arithmetic."""
 

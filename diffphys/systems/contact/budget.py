@@ -9,7 +9,7 @@ import numpy as np
 from diffphys.geometry.shape import ShapeSpec, primitive
 from diffphys.rigid.collision_topology import CollisionTopology
 from diffphys.scene.errors import DiffphysError
-from diffphys.systems.contact.broad_phase_pairs import COLOURS
+from diffphys.systems.contact.candidate_pairs import COLOURS
 
 PAIRS_PER_PIECE = 6
 """The number of pairs that one convex piece adds to a dense pile."""

@@ -2,8 +2,8 @@
 
 The buffer has a slot for each pair of shapes that may touch, with room for the points of its
 contact manifold. Slots are sorted by colour, and the solver updates a whole colour at once. A small
-scene has a fixed slot for every pair (`static_pairs.py`). A large one finds its pairs anew in each
-step (`broad_phase_pairs.py`).
+scene has a fixed slot for every pair (`static_pairs.py`). A large one finds its pairs anew at each
+pose (`broad_phase_pairs.py`).
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffphys.collision.colliders import Poses
@@ -53,19 +54,32 @@ class Manifolds(NamedTuple):
     """How much farther the bodies of each slot may move before it is computed again, in m."""
 
 
-class PairCache(NamedTuple):
+class Pairs(NamedTuple):
+    """A list of pairs of items in each world, dealt out as `(colours, lanes, worlds)`."""
+
+    a: Array
+    b: Array
+    count: Array
+
+    @property
+    def used(self) -> Array:
+        colours, lanes, _ = self.a.shape
+        return np.arange(colours * lanes).reshape(lanes, colours).T[..., None] < self.count
+
+
+class Candidates(NamedTuple):
     """What the broad and narrow phases keep from one pose of a step to the next."""
 
-    poses: Poses
+    pairs: Pairs
+    overflow: Array
     margins: Array
-    """How far each body can still move before it could touch a shape without a slot, in m."""
-    count: Array
-    """The slots in use in each world."""
+    """How far each body can still move before it could touch a shape that is no candidate, in m."""
+    poses: Poses
     manifolds: Manifolds | None
 
 
 class PairList(NamedTuple):
-    """The pairs that the broad phase found."""
+    """The pairs that have the slots, if there is a broad phase."""
 
     items: Array
     """The two shapes in each slot, or -1 if it is empty, `(budget, 2, worlds)`."""
@@ -77,7 +91,7 @@ class PairList(NamedTuple):
     in the body's axes."""
     lasting: SpatialVector | None = None
     """This step's `LASTING_IMPULSES`, if the state has that table."""
-    cache: PairCache | None = None
+    candidates: Candidates | None = None
 
 
 class ContactWarmStart(NamedTuple):

@@ -20,6 +20,7 @@ from diffphys.scene.state import Params
 from diffphys.scene.topology import Topology
 from diffphys.systems.contact.barrier import BarrierContact
 from diffphys.systems.contact.broad_phase_pairs import BroadPhasePairs
+from diffphys.systems.contact.candidate_pairs import CandidateSearch
 from diffphys.systems.contact.contact_cache import PairSource
 from diffphys.systems.contact.groups import stored_rows
 from diffphys.systems.contact.impulse import ImpulseContact
@@ -103,7 +104,8 @@ def with_clusters(contact: ContactModel, model: Model) -> ContactModel:
     if model.clusters is None:
         return contact
     assert isinstance(contact.pair_source, BroadPhasePairs)
-    pair_source = replace(contact.pair_source, bodies=model.bodies, clusters=model.clusters)
+    search = replace(contact.pair_source.search, bodies=model.bodies, clusters=model.clusters)
+    pair_source = replace(contact.pair_source, search=search)
     return replace(contact, bodies=model.bodies, pair_source=pair_source)
 
 
@@ -125,7 +127,9 @@ def _pair_source(structure: ContactStructure, model: Model, margin: Array) -> Pa
     if is_native(topology.backend) and model.worlds == 1 and not colliders.can_have_borders:
         tolerance = PILE_TOLERANCE if _is_pile(structure, topology) else TOLERANCE
         tolerance *= 1e-6 if margin.dtype == jnp.float64 else 1.0
-    return BroadPhasePairs(broad, table, bodies, topology.h, topology.dt, rest_margin, tolerance)
+    return BroadPhasePairs(
+        CandidateSearch(broad, bodies, rest_margin, tolerance), table, topology.h, topology.dt
+    )
 
 
 def _is_pile(structure: ContactStructure, topology: Topology) -> bool:

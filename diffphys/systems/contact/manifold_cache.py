@@ -24,7 +24,7 @@ from diffphys.math.compaction import compact
 from diffphys.math.indexing import Index, gather
 from diffphys.math.vectors import Vec3, select
 from diffphys.rigid.bodies import Bodies, SpatialVector, gather_sides
-from diffphys.systems.contact.contact_cache import Manifolds
+from diffphys.systems.contact.contact_cache import Manifolds, Pairs
 
 BLOCK = 32
 """The pairs that the narrow phase takes at a time."""
@@ -49,8 +49,8 @@ class ManifoldUpdate:
     """The narrow phase of one world, whose pairs are `(colours, lanes, 1)`."""
 
     collide: Callable[[Poses, Array, Array, Array], Contact]
-    pairs: tuple[Array, Array, Array]
-    """The two items in each slot, and whether it is in use."""
+    """It takes the two items of some pairs, and whether each pair is wanted."""
+    pairs: Pairs
     sides: tuple[Index, ...]
     bodies: Bodies
     rest_margin: Array
@@ -78,7 +78,7 @@ class ManifoldUpdate:
 
     @property
     def _used(self) -> Array:
-        return self.pairs[2].swapaxes(1, 2)
+        return self.pairs.used.swapaxes(1, 2)
 
     def _updated(self, old: Poses, kept: Manifolds, poses: Poses) -> Manifolds:
         (gap, normal, point), bodies = kept.contact, self.bodies
@@ -97,13 +97,16 @@ class ManifoldUpdate:
         apart = jnp.where(least < FAR, least - margin_a - margin_b, 0.0)
         slack = jnp.maximum(GAP_FRACTION * apart, self.tolerance / jnp.maximum(thin_a, thin_b))
         new = select(stale, Manifolds(fresh, slack), Manifolds(moved, kept.slack - travel))
-        return select(self._used, new, Manifolds(_unused(gap.dtype), jnp.zeros((), gap.dtype)))
+        return select(self._used, new, Manifolds(no_contact(gap.dtype), jnp.zeros((), gap.dtype)))
 
     def _computed(self, poses: Poses, wanted: Array) -> Contact:
         """The contacts of the wanted slots, block by block until the last of them."""
         size = min(BLOCK, wanted.size)
         listed = compact(wanted[:, 0], wanted.size + -wanted.size % size)
-        a, b = (jnp.where(listed.used, own.ravel()[listed.sources], 0) for own in self.pairs[:2])
+        a, b = (
+            jnp.where(listed.used, own.swapaxes(0, 1).ravel()[listed.sources], 0)
+            for own in self.pairs[:2]
+        )
         blocks = [own.reshape(-1, 1, size, 1) for own in (a, b, listed.used)]
 
         @remat
@@ -115,9 +118,10 @@ class ManifoldUpdate:
             lambda x: jnp.moveaxis(x[:, 0], -1, 1).reshape(-1, *x.shape[2:-1], 1), found
         )
         places = jnp.where(wanted[:, 0], listed.places, 0)[..., None]
-        return select(wanted, gather(found, places), _unused(found.gap.dtype))
+        return select(wanted, gather(found, places), no_contact(found.gap.dtype))
 
 
-def _unused(dtype: np.dtype) -> Contact:
+def no_contact(dtype: np.dtype) -> Contact:
+    """The contact of an unused slot."""
     up = Vec3.constant([0, 0, 1])
     return Contact(jnp.asarray(FAR, dtype), up, up * 0.0)

@@ -22,7 +22,7 @@ from diffphys.rigid.clusters import IMPACTS, LASTING_IMPULSES
 from diffphys.scene.fields import OVERFLOW
 from diffphys.scene.named_pytree import NamedPytree, Table
 from diffphys.scene.state import State
-from diffphys.systems.contact.broad_phase_pairs import COLOURS
+from diffphys.systems.contact.candidate_pairs import COLOURS
 from diffphys.systems.contact.contact_cache import NEAR, ContactRows, ContactWarmStart, PairList
 from diffphys.systems.contact.structure import ContactStructure
 
