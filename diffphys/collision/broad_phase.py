@@ -153,7 +153,7 @@ class BroadPhase:
         query, item, real = (jnp.concatenate([hits[i] for hits in lists]) for i in range(3))
         a = look_up(movers, query)
         lost = jnp.any(jnp.array([hits.overflow for hits in lists]))
-        kept = bvh.compact(
+        kept = bvh.shortened(
             Overlaps(a, item, real & self._allows(a, item, clusters), lost), self.budget
         )
 
@@ -209,7 +209,7 @@ class BroadPhase:
         )
         hits = hits._replace(item=order[hits.item])
         allowed = self._allows(look_up(movers, hits.query), hits.item, clusters)
-        hits = bvh.compact(hits._replace(valid=hits.valid & allowed), capacity // 2)
+        hits = bvh.shortened(hits._replace(valid=hits.valid & allowed), capacity // 2)
         a, b = (gather(pieces, i[None, :, None]) for i in (look_up(movers, hits.query), hits.item))
         return hits._replace(valid=hits.valid & (_gap_lower_bound(a, b)[0] < 0))
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from diffphys.collision.manifold import FAR
+from diffphys.math.compaction import compact
 
 BRANCHING = 4
 """The largest number of children that a node has."""
@@ -72,28 +73,24 @@ def query_overlaps(
     """
     hits = Overlaps(jnp.arange(len(queries)), jnp.asarray(roots), jnp.array(True), jnp.array(False))
     for children, level in zip(tree.children, aabbs[1:], strict=True):
-        close = aabbs_overlap(queries[hits.query, None], _append_empty(level)[children][hits.item])
-        wider = Overlaps(
-            hits.query[:, None], jnp.asarray(children)[hits.item], close, hits.overflow
-        )
-        hits = compact(wider._replace(valid=close & hits.valid[..., None]), capacity)
+        boxes, own = _append_empty(level), queries[hits.query]
+        close = [aabbs_overlap(own, boxes[child][hits.item]) & hits.valid for child in children.T]
+        found = compact(jnp.stack(close), min(capacity, BRANCHING * len(hits.query)))
+        parent, child = jnp.divmod(found.sources, BRANCHING)
+        item = jnp.asarray(children).ravel()[hits.item[parent] * BRANCHING + child]
+        hits = Overlaps(hits.query[parent], item, found.used, hits.overflow | found.overflow)
     return hits
 
 
-def compact(hits: Overlaps, capacity: int) -> Overlaps:
+def shortened(hits: Overlaps, capacity: int) -> Overlaps:
     """Shorten the list to at most `capacity` by dropping unused slots. The order is kept."""
-    query, item, valid = (part.ravel() for part in jnp.broadcast_arrays(*hits[:3]))
+    query, item, valid, overflow = hits
     if len(valid) <= capacity:
-        return Overlaps(query, item, valid, hits.overflow)
-    count = jnp.cumsum(valid)
-    place = jnp.where(valid, count - 1, capacity)
-    rows = jnp.zeros(capacity, int).at[place].set(jnp.arange(len(valid)), mode="drop")
-    return Overlaps(
-        query[rows],
-        item[rows],
-        jnp.arange(capacity) < count[-1],
-        hits.overflow | (count[-1] > capacity),
-    )
+        return hits
+    flags = jnp.pad(valid, (0, -len(valid) % BRANCHING)).reshape(-1, BRANCHING).T
+    found = compact(flags, capacity)
+    rows = found.sources
+    return Overlaps(query[rows], item[rows], found.used, overflow | found.overflow)
 
 
 def morton_order(aabbs: Array) -> Array:

@@ -19,6 +19,10 @@ class Compaction(NamedTuple):
     def used(self) -> Array:
         return np.arange(len(self.sources)) < self.count
 
+    @property
+    def overflow(self) -> Array:
+        return self.count > len(self.sources)
+
 
 def compact(flags: Array, capacity: int) -> Compaction:
     """List the flagged entries of `(few rows, many columns)`, numbered column by column."""

@@ -81,11 +81,14 @@ def integrate(model: Model, state: State, control: Control, motion: Motion) -> S
         now = stages.after(number)
         solved, ledger = second_half(now, carry)
         motion, data, residual = solved
-        last = carry._replace(
-            motion=motion, memories=now.carried(data), residual=residual, ledger=ledger
-        )
-        following = partial(first_half, now, solved, ledger)
-        return jax.lax.cond(number < substeps, following, lambda: last), None
+
+        def last() -> VerletCarry:
+            memories = now.carried(data)
+            return carry._replace(
+                motion=motion, memories=memories, residual=residual, ledger=ledger
+            )
+
+        return jax.lax.cond(number < substeps, partial(first_half, now, solved, ledger), last), None
 
     zero, ledger = jnp.zeros_like(motion.position.x), stages.balance.unpack(state, motion)
     start = VerletCarry(motion, stages.unpack(motion), motion.velocity, zero, zero.sum(0), ledger)

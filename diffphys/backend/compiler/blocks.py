@@ -3,6 +3,8 @@
 `%m` points to the workspace, and `%c` to the tables of constants.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from diffphys.backend.compiler.demand import Prefix
@@ -18,6 +20,18 @@ from diffphys.backend.compiler.instructions import (
 from diffphys.backend.compiler.lifetimes import storage_of
 from diffphys.backend.compiler.memory import Workspace, stored_bytes
 from diffphys.backend.compiler.schedule import Block
+
+MOST_RUNS = 3
+
+
+class Run(NamedTuple):
+    """A load of consecutive items, or of one item for all lanes."""
+
+    starts: np.ndarray
+    """Its address in each turn."""
+    width: int
+    lanes: np.ndarray
+    """`(turns, lanes)`: where its values are used."""
 
 
 class BlockCode(Code):
@@ -199,6 +213,8 @@ class BlockCode(Code):
         windows = self._windows(addresses, size)
         if len(windows) <= self.width // 2 or (apart == apart[0]).all():
             return self._shuffled(dtype, addresses, windows)
+        if self.lanes.worlds == 1 and (runs := self._runs(addresses, size)):
+            return self._blended(dtype, runs)
         lowest = int(addresses.min())
         table = self._from_table((addresses - lowest).astype(INDEX))
         return self.gather(dtype, Places("%m", self.load(INDEX, table, self.width), lowest))
@@ -219,8 +235,7 @@ class BlockCode(Code):
 
         Each is the lane at whose item it starts, and each lane's place in it, or -1 for none.
         """
-        numbers = np.arange(addresses.size).reshape(addresses.shape)
-        is_padding = numbers % (self.extent[1] + self.padding) >= self.extent[1]
+        is_padding = self._columns() >= self.extent[1]
         windows, missing = [], np.ones(self.width, bool)
         while missing.any():
             first = int(np.flatnonzero(missing)[addresses[0, missing].argmin()])
@@ -242,6 +257,37 @@ class BlockCode(Code):
             chosen = np.where(places >= 0, self.width + (lanes if alone else places), lanes)
             result = self.shuffle(stored, result, loaded, chosen.tolist())
         return self.from_memory(dtype, result)
+
+    def _runs(self, addresses: np.ndarray, size: int) -> list[Run]:
+        """A few loads that cover the items in every turn, as in a concatenation. It can fail."""
+        runs, lanes = [], np.arange(self.width)
+        missing = self._columns() < self.extent[1]
+        values, counts = np.unique(addresses[missing], return_counts=True)
+        if counts.max() > 1:
+            repeated = values[counts.argmax()]
+            runs.append(Run(np.full(self.turns, repeated), 1, addresses == repeated))
+            missing &= addresses != repeated
+        starts = addresses - lanes * size
+        while missing.any():
+            first = starts[np.arange(self.turns), missing.argmax(1)]
+            first = np.where(missing.any(1), first, 0)
+            if len(runs) == MOST_RUNS or first.min() < 0:
+                return []
+            runs.append(Run(first, self.width, missing & (starts == first[:, None])))
+            missing &= ~runs[-1].lanes
+        return runs
+
+    def _columns(self) -> np.ndarray:
+        """The column of each lane in each turn. In padding it is past the end of the row."""
+        numbers = np.arange(self.turns * self.across).reshape(self.turns, -1)
+        return numbers % (self.extent[1] + self.padding)
+
+    def _blended(self, dtype: str, runs: list[Run]) -> str:
+        first, *others = (self.load(dtype, self._at(run.starts), run.width) for run in runs)
+        for run, loaded in zip(runs[1:], others, strict=True):
+            bits = (run.lanes << np.arange(self.width)).sum(1).astype(np.uint16)[:, None]
+            first = self.select(dtype, self.load_flags(self._from_table(bits)), loaded, first)
+        return first
 
     def _place(self, table: Node, index: Node) -> str | Places:
         """Where the indexed item lies: one pointer, unless the lanes have different items."""

@@ -26,7 +26,13 @@ def _sort_key(x: Array) -> Array:
 
 
 def _sorting_order(keys: list[Array]) -> Array:
-    """The stable order of the last axis, by a bitonic network (Batcher 1968).
+    """The stable order of the last axis."""
+    places = lax.broadcasted_iota(np.int32, keys[0].shape, keys[0].ndim - 1)
+    return _sorted([*keys, places])[-1]
+
+
+def _sorted(keys: list[Array]) -> list[Array]:
+    """Sort integers along the last axis in lexical order, by a bitonic network (Batcher 1968).
 
     All its comparisons put the smaller first, so a missing partner acts as an infinite one.
     """
@@ -44,8 +50,7 @@ def _sorting_order(keys: list[Array]) -> Array:
         swap = smaller == (places < partner)
         return [jnp.where(swap, a, b) for a, b in zip(other, own, strict=True)], None
 
-    start = [*keys, jnp.broadcast_to(places, keys[0].shape)]
-    return lax.scan(exchange, start, jnp.array(flips, np.int32))[0][-1]
+    return lax.scan(exchange, keys, jnp.array(flips, np.int32))[0]
 
 
 def _permuted(x: Array, order: Array) -> Array:
@@ -54,6 +59,8 @@ def _permuted(x: Array, order: Array) -> Array:
 
 def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Array]:
     moved = [jnp.moveaxis(x, dimension, -1) for x in operands]
+    if len(moved) == 1 and jnp.issubdtype(moved[0].dtype, jnp.integer):
+        return [jnp.moveaxis(_sorted(moved)[0], -1, dimension)]
     order = _sorting_order([_sort_key(x) for x in moved[:num_keys]])
     return [jnp.moveaxis(_permuted(x, order), -1, dimension) for x in moved]
 

@@ -118,6 +118,11 @@ class Code:
         value = self.emit(f"load {type_of(in_memory(dtype), width)}, ptr {pointer}, align 1")
         return self.from_memory(dtype, value if width > 1 else self.splat(in_memory(dtype), value))
 
+    def load_flags(self, pointer: str) -> str:
+        """A flag for each lane, from as many bits."""
+        bits = self.emit(f"load i{self.width}, ptr {pointer}, align 1")
+        return self.emit(f"bitcast i{self.width} {bits} to {type_of(BOOL, self.width)}")
+
     def store(self, dtype: str, value: str, pointer: str) -> None:
         """A select is frozen, or LLVM may make a masked store of it, which is slow on AMD's Zen."""
         if value in self._selected:

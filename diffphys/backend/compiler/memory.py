@@ -10,7 +10,7 @@ from diffphys.backend.compiler.lifetimes import TICKS, Lifetimes, storage_of
 
 CACHE_LINE = 64
 OVERRUN = 128
-"""The most bytes that the load of a register can reach past the last item that it needs."""
+"""The most bytes that the load of a register can reach beyond the items that it needs."""
 
 
 class Lanes(NamedTuple):
@@ -75,7 +75,7 @@ class Workspace:
             events.append((min(span.first for span in spans) // TICKS, False, number))
             events.append((max(span.last for span in spans) // TICKS, True, number))
         free: dict[int, list[int]] = defaultdict(list)
-        end = 0
+        end = OVERRUN
         for _, dies, number in sorted(events):
             group = groups[number]
             size = self.bytes_of(group[0])

@@ -68,13 +68,7 @@ class Stencil:
             start = jnp.zeros((self.count, 3), entries.dtype)
             indices = jnp.where(self.valid, self.corners, self.count).ravel()
             return Vec3(start.at[indices].add(entries, mode="drop").T)
-        starts = self.offsets.max() - self.offsets
-        terms = (
-            corner.array[band, :, start : start + self.count]
-            for corner, bands in zip(corners, starts, strict=True)
-            for band, start in enumerate(bands)
-        )
-        return Vec3(reduce(jnp.add, terms))
+        return Vec3(self._sum_of_bands([corner.array for corner in corners]))
 
     def edge_vectors(self, vectors: Vec3) -> list[Vec3]:
         """The differences from the first corner of each element to each of its other corners."""
@@ -96,5 +90,18 @@ class Stencil:
 
     def sum_on_vertices(self, values: Array) -> Array:
         """Sum the values of valid corners at each vertex. It is the transpose of `at_corners`."""
+        values *= self.valid
+        if self.offsets is not None:
+            return self._sum_of_bands(list(jnp.moveaxis(values, (-3, -2), (0, 1))))
         start = jnp.zeros((*values.shape[:-3], self.count), values.dtype)
-        return start.at[..., self.corners].add(values * self.valid)
+        return start.at[..., self.corners].add(values)
+
+    def _sum_of_bands(self, corners: Sequence[Array]) -> Array:
+        """The sum at each vertex of each corner's `(bands, ..., slots)`."""
+        assert self.offsets is not None
+        terms = (
+            corner[band, ..., start : start + self.count]
+            for corner, starts in zip(corners, self.offsets.max() - self.offsets, strict=True)
+            for band, start in enumerate(starts)
+        )
+        return reduce(jnp.add, terms)
