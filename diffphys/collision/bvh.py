@@ -87,8 +87,7 @@ def shortened(hits: Overlaps, capacity: int) -> Overlaps:
     query, item, valid, overflow = hits
     if len(valid) <= capacity:
         return hits
-    flags = jnp.pad(valid, (0, -len(valid) % BRANCHING)).reshape(-1, BRANCHING).T
-    found = compact(flags, capacity)
+    found = compact(valid, capacity)
     rows = found.sources
     return Overlaps(query[rows], item[rows], found.used, overflow | found.overflow)
 

@@ -6,6 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+ROWS = 4
+"""A flat array is folded into so many rows, which shortens the one sum that is sequential."""
+
 
 class Compaction(NamedTuple):
     sources: Array
@@ -25,7 +28,10 @@ class Compaction(NamedTuple):
 
 
 def compact(flags: Array, capacity: int) -> Compaction:
-    """List the flagged entries of `(few rows, many columns)`, numbered column by column."""
+    """List the flagged entries in order. Those of `(few rows, columns)` go column by column."""
+    if flags.ndim == 1:
+        found = compact(jnp.pad(flags, (0, -len(flags) % ROWS)).reshape(-1, ROWS).T, capacity)
+        return found._replace(places=found.places.T.ravel()[: len(flags)])
     above = [jnp.zeros(flags.shape[1], int)]
     for row in flags:
         above.append(above[-1] + row)

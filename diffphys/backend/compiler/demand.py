@@ -33,7 +33,8 @@ class Prefix:
 
     def is_known_at(self, node: Node) -> bool:
         """Whether the count is computed before the node, and is the same whenever that runs."""
-        return self.count.id < node.id and self.count.region.encloses(node.region)
+        (source,) = self.count.args if self.count.op == "view" else (self.count,)
+        return source.id < node.id and source.region.encloses(node.region)
 
 
 class Padded(NamedTuple):

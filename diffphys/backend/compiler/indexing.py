@@ -95,6 +95,15 @@ def put(graph: Algebra, table: Refs, index: Refs, updates: Refs, how: str, row: 
         for at, new in zip(unstack(index), updates, strict=True):
             table = elementwise(graph, update, table, numbers, at, new[None])
         return table
+    elif rows <= FEW_ROWS and how != "set":  # a scatter would wait for each update of a row
+        neutral = graph.constant(identity(how, dtype_of(graph, table)), dtype_of(graph, table))
+
+        def own_update(own: Node, at: Node, new: Node) -> Node:
+            return graph.select(graph.eq(own, at), new, neutral)
+
+        numbers = graph.literal(np.arange(rows, dtype=INDEX)[None, :, None])
+        terms = elementwise(graph, own_update, numbers, index[:, None, None], updates[:, None])
+        return elementwise(graph, combine, table, reduce_terms(graph, combine, terms))
     if columns > MOST_COLUMNS:
         index = elementwise(graph, lambda at: _clamped(graph, at, rows), index)
         flat = _flattened(graph, index, columns).ravel()

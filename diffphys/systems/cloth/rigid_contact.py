@@ -17,13 +17,15 @@ from diffphys.backend.operations import any_world, first_largest, total
 from diffphys.collision.manifold import FAR
 from diffphys.collision.signed_distance import Distances
 from diffphys.math import safe_math
-from diffphys.math.vectors import Vec3
+from diffphys.math.vectors import Tree, Vec3, stack
 from diffphys.systems.cloth.body_points import BodyPoints, CouplingMemory
 from diffphys.systems.cloth.constraint import DEPENETRATION_SPEED, RigidBodies, SubstepState
 from diffphys.systems.cloth.two_sided_contact import TwoSidedContacts, facing
 
 SLOTS = 2
 """The number of shapes that one particle can touch at a time."""
+FEW_SHAPES = 8
+"""Among up to so many shapes, selecting a point's values is quicker than gathering them."""
 MIN_PUSH = 1e-12
 """A normal change of velocity below this counts as zero, in m/s."""
 
@@ -122,6 +124,20 @@ def nearest_shape(gaps: Array) -> Array:
     return first_largest(-gaps) if len(gaps) < 16 else gaps.argmin(0)
 
 
+def at_shape(tree: Tree, shape: Array) -> Tree:
+    """Each point's values for its own shape. The shapes are on the first axis."""
+
+    def pick(leaf: Array) -> Array:
+        if len(leaf) > FEW_SHAPES:
+            return jnp.take_along_axis(leaf, jnp.expand_dims(shape, range(leaf.ndim - 1)), 0)[0]
+        chosen = leaf[0]
+        for number in range(1, len(leaf)):
+            chosen = jnp.where(shape == number, leaf[number], chosen)
+        return chosen
+
+    return jax.tree.map(pick, tree)
+
+
 def vertex_contacts(
     near: Proximity, position: Vec3, velocity: Vec3, inverse_mass: Array
 ) -> ContactGeometry:
@@ -132,8 +148,8 @@ def vertex_contacts(
         shapes.append(nearest_shape(gaps))
         gaps = jnp.where(jnp.arange(len(every))[:, None] == shapes[-1], jnp.inf, gaps)
     shape = jnp.stack(shapes)
-    gap, friction = (jnp.take_along_axis(values, shape, 0) for values in (every, near.friction))
-    normal = Vec3(jnp.take_along_axis(near.distances.normal.array, shape[:, None], 0))
+    of_shapes = every, near.friction, near.distances.normal
+    gap, friction, normal = stack(*(at_shape(of_shapes, own) for own in shapes))
     body, used = jnp.asarray(near.bodies)[shape], (gap < near.margin) & (inverse_mass > 0)
     return ContactGeometry(body, used, gap, normal, friction, position, velocity, inverse_mass)
 

@@ -7,7 +7,7 @@ detection. All pairs are solved at once, with mass splitting (Tonge, Benevolensk
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -18,7 +18,7 @@ from jax import Array
 from diffphys.backend.operations import any_world, total
 from diffphys.math import safe_math
 from diffphys.math.vectors import Vec3
-from diffphys.systems.cloth.constraint import SubstepState, gather_last
+from diffphys.systems.cloth.constraint import SubstepState
 from diffphys.systems.cloth.rigid_contact import with_coulomb_friction
 from diffphys.systems.cloth.self_collision_pairs import (
     SEARCH_RADIUS,
@@ -60,7 +60,7 @@ class SelfContacts(NamedTuple):
     """The weights of the three edge vectors that sum to the vector between the closest points."""
     found: Array | np.ndarray
     """Whether each slot holds a candidate."""
-    thickness_scale: np.ndarray | float = 1.0
+    thickness_scale: Array | float = 1.0
     """The fraction of the thickness that each contact maintains."""
 
     def separation(self, points: Vec3) -> Vec3:
@@ -72,16 +72,14 @@ def find_self_contacts(
     surfaces: SelfCollisionMesh, pairs: SelfCollisionPairs, position: Vec3
 ) -> Iterator[SelfContacts]:
     """Yield the contacts of the candidate `pairs`, and then those between the wings of hinges."""
-    points = list(gather_last(position, pairs.corners).array)
-    split = 2 * len(surfaces.vertices)
-    s, t, *_ = vertex_triangle(*(Vec3(p[:, :split]) for p in points))
-    u, v, *_ = edge_edge(*(Vec3(p[:, split:]) for p in points))
-    weights = jnp.c_[jnp.stack([s + t - 1, -s, -t]), jnp.stack([u, v - 1, -v])]
-    every = np.ones((1, surfaces.slots), bool)
-    count = position.array.shape[-1]
-    stencil = Stencil(pairs.corners[:, None], every, count, None)
-    thickness_scale = np.where(np.arange(surfaces.slots) < split, 1.0, EDGE_THICKNESS)
-    yield SelfContacts(stencil, weights[:, None], pairs.found[None], thickness_scale)
+    used = (np.arange(surfaces.slots) < pairs.count)[None]
+    stencil = Stencil(pairs.corners[:, None], used, position.array.shape[-1], None)
+    points = stencil.gather(position)
+    s, t, *_ = vertex_triangle(*points)
+    u, v, *_ = edge_edge(*points)
+    weights = jnp.where(pairs.of_edges, jnp.stack([u, v - 1, -v]), jnp.stack([s + t - 1, -s, -t]))
+    thickness_scale = jnp.where(pairs.of_edges, EDGE_THICKNESS, 1.0).astype(weights.dtype)
+    yield SelfContacts(stencil, weights, used, thickness_scale)
 
     if hinges := surfaces.hinges:
         edge, *wings = hinges.edge_vectors(position)
@@ -113,7 +111,7 @@ class SelfCollisions:
 
     def start(self) -> Array:
         """Whether any contact is in use. If none is, `apply` skips its work."""
-        return any_world(self.mass > 0)
+        return any_world(self.contacts.found & (self.mass > 0))
 
     def apply(self, state: SubstepState, active: Array) -> tuple[SubstepState, Array]:
         velocity = jax.lax.cond(active, self._resolve, lambda state: state.velocity, state)
@@ -174,8 +172,6 @@ def build_self_collisions(
     shared += weights * (1 - activity)
     split_inverse_mass = total(weights * shared * stencil.at_corners(inverse_mass), 0)
     mass = safe_math.divide(1.0, split_inverse_mass, split_inverse_mass > 0, 0.0)
-    if stencil.offsets is None:  # skipping unused slots is quicker than scattering their zeros
-        contacts = contacts._replace(stencil=replace(stencil, valid=used))
     return SelfCollisions(contacts, normal, gap, mass, mixed, inverse_mass, start_displacement, h)
 
 

@@ -6,7 +6,7 @@ with a Verlet list, the pairs are reused until the vertices have moved too far.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -16,6 +16,7 @@ from jax import Array
 
 from diffphys.backend.operations import any_world, first_largest
 from diffphys.collision.simplex import ClosestPoints, closest_on_segments, closest_on_triangle
+from diffphys.math.compaction import compact
 from diffphys.math.indexing import Index
 from diffphys.math.vectors import Vec3, select
 from diffphys.systems.cloth.constraint import gather_last
@@ -32,6 +33,8 @@ TIE_BREAK = 1e-5
 SHARP_FOLD = 0.0
 """A hinge is folded sharply if the cosine between its triangles' normals is below this."""
 
+Routine = Callable[..., ClosestPoints]
+
 
 class Nearest(NamedTuple):
     """The nearest element that has been found for each slot."""
@@ -47,8 +50,10 @@ class Nearest(NamedTuple):
 class SelfCollisionPairs(NamedTuple):
     corners: Array
     """`(4, slots)`: the particles of a vertex and a triangle, or of two edges."""
-    found: Array
-    """Whether each slot holds a pair."""
+    of_edges: Array
+    """Whether each slot holds two edges."""
+    count: Array
+    """The slots in use, which are the first."""
     position: Vec3
     """The positions of the particles at the time of the search."""
 
@@ -57,7 +62,8 @@ def empty_pairs(surfaces: SelfCollisionMesh, position: Vec3) -> SelfCollisionPai
     """No pairs, marked as stale so that a search follows. Worlds are last, as in `position`."""
     shape = surfaces.slots, position.array.shape[-1]
     nowhere = Vec3(jnp.full_like(position.array, jnp.inf))
-    return SelfCollisionPairs(jnp.zeros((4, *shape), jnp.int32), jnp.zeros(shape, bool), nowhere)
+    corners = jnp.zeros((4, *shape), jnp.int32)
+    return SelfCollisionPairs(corners, corners[0] > 0, jnp.zeros(shape[1], int), nowhere)
 
 
 def refresh_pairs(
@@ -73,7 +79,11 @@ def refresh_pairs(
     fresh = (spread < (REFRESH_DISTANCE * thickness[surfaces.vertices]) ** 2).all()
 
     def search() -> SelfCollisionPairs:
-        new = SelfCollisionPairs(*_search(surfaces, thickness, rest, position), position)
+        found = _search(surfaces, thickness, rest, position)
+        reach = (SEARCH_RADIUS + 2 * REFRESH_DISTANCE) * thickness[surfaces.vertices].max()
+        rows, _, count = compact(found.square < reach**2, surfaces.slots)
+        of_edges = rows >= 2 * len(surfaces.vertices)
+        new = SelfCollisionPairs(gather_last(found.corners, rows), of_edges, count, position)
         return jax.tree.map(lambda kept, found: jnp.where(fresh, kept, found), old, new)
 
     return jax.lax.cond(any_world(~fresh), search, lambda: old)
@@ -89,14 +99,12 @@ def edge_edge(a: Vec3, b: Vec3, c: Vec3, d: Vec3) -> ClosestPoints:
     return closest_on_segments(b - a, d - c, c - a)
 
 
-def _search(
-    surfaces: SelfCollisionMesh, thickness: Array, rest: Vec3, position: Vec3
-) -> tuple[Array, Array]:
-    """The `corners` and `found` of a new set of pairs.
+def _search(surfaces: SelfCollisionMesh, thickness: Array, rest: Vec3, position: Vec3) -> Nearest:
+    """The nearest element on each side of each vertex, and then that of each edge.
 
     The broad phase finds the nearest vertices of other layers with a spatial hash. The narrow phase
     tests only the elements that are incident to those vertices. It cannot tell a layer from a
-    vertex's own neighbours, so those are tested from a fixed list while any fold is sharp.
+    vertex's own neighbours, so those are tested from a fixed list at any sharp fold.
     """
     vertices, edges = surfaces.vertices, surfaces.edges
 
@@ -111,65 +119,58 @@ def _search(
     near = nearest_nonadjacent(*surface, radius(position), 1.2 * radius(rest))
     near = jnp.where(near < 0, -1, gather_last(vertices, near))
 
+    def from_seeds(routine: Routine, own: np.ndarray, seeds: Array, table: np.ndarray) -> Nearest:
+        def nearest(rows: Array) -> Nearest:
+            query, chosen = gather_last((own.astype(np.int32), seeds), rows)
+            return _nearest_element(routine, position, query, chosen, gather_last(table, chosen))
+
+        return _only_for((seeds >= 0).any(0), nearest)
+
     def narrow_phase() -> Nearest:
-        seeds = near.reshape(1, -1)
-        query = jnp.tile(vertices, (1, 2))
-        faces = _nearest_element(
-            vertex_triangle, position, query, seeds, gather_last(surfaces.incident_triangles, seeds)
-        )
+        query, seeds = np.tile(vertices, (1, 2)), near.reshape(1, -1)
+        faces = from_seeds(vertex_triangle, query, seeds, surfaces.incident_triangles)
         offsets = gather_last(position, near) - surface[0]
         front, back = jnp.where(near < 0, jnp.inf, offsets.dot(offsets))
         nearer = jnp.where(front < back, near[0], near[1])
         seeds = jnp.full(len(thickness), -1, near.dtype).at[vertices].set(nearer)[edges]
-        lines = _nearest_element(
-            edge_edge,
-            position,
-            jnp.asarray(edges),
-            seeds,
-            gather_last(surfaces.incident_edges, seeds),
-        )
-        return _joined(faces, lines)
+        return _joined(faces, from_seeds(edge_edge, edges, seeds, surfaces.incident_edges))
 
-    def no_pairs() -> Nearest:
-        corners = jnp.zeros((4, surfaces.slots), jnp.int32)
-        return Nearest(corners, jnp.full(surfaces.slots, jnp.inf, position.array.dtype))
-
-    found = jax.lax.cond(any_world(near >= 0), narrow_phase, no_pairs)
-    if hinges := surfaces.hinges:
-        edge, *wings = hinges.edge_vectors(position)
-        first, second = (edge.cross(wing).unit() for wing in wings)
-        folded = jnp.any(hinges.valid & (-first.dot(second) < SHARP_FOLD))
-        found = jax.lax.cond(
-            any_world(folded),
-            lambda own: select(folded, _with_neighbours(surfaces, position, own), own),
-            lambda own: own,
-            found,
-        )
-    return found.corners, found.square < jnp.inf
+    none = _nothing(surfaces.slots, position.array.dtype)
+    found = jax.lax.cond(any_world(near >= 0), narrow_phase, lambda: none)
+    if not (hinges := surfaces.hinges):
+        return found
+    edge, *wings = hinges.edge_vectors(position)
+    first, second = (edge.cross(wing).unit() for wing in wings)
+    sharp = jnp.where(-first.dot(second) < SHARP_FOLD, 1.0, 0.0)
+    folded = hinges.sum_on_vertices(jnp.broadcast_to(sharp, hinges.corners.shape)) > 0
+    neighbours = partial(_with_neighbours, surfaces, position, folded, found)
+    return jax.lax.cond(any_world(folded), neighbours, lambda: found)
 
 
-def _with_neighbours(surfaces: SelfCollisionMesh, position: Vec3, found: Nearest) -> Nearest:
+def _with_neighbours(
+    surfaces: SelfCollisionMesh, position: Vec3, folded: Array, found: Nearest
+) -> Nearest:
     """Let the elements that are one edge away take the slots in which they are nearer.
 
-    A triangle competes for that slot of its vertex which holds the farther pair.
+    Only elements with a `folded` corner are tested. A triangle competes for that slot of its vertex
+    which holds the farther pair.
     """
 
-    def nearest(
-        routine: Callable[..., ClosestPoints], own: np.ndarray, table: np.ndarray
-    ) -> Nearest:
-        def visit(best: Nearest, candidates: Array) -> tuple[Nearest, None]:
-            corners = jnp.concatenate([query, candidates])
-            square = _square(routine, position, list(query), list(candidates))
-            return best.or_nearer(Nearest(corners, square)), None
+    def from_table(routine: Routine, own: np.ndarray, table: np.ndarray) -> Nearest:
+        def nearest(rows: Array) -> Nearest:
+            def visit(best: Nearest, of_all: Array) -> tuple[Nearest, None]:
+                candidates = gather_last(of_all, rows)
+                square = _square(routine, position, list(query), list(candidates))
+                return best.or_nearer(Nearest(jnp.concatenate([query, candidates]), square)), None
 
-        query = jnp.asarray(own, jnp.int32)
-        none = jax.tree.map(lambda rows: rows[..., : query.shape[1]], found)
-        return jax.lax.scan(visit, none._replace(square=none.square + jnp.inf), jnp.asarray(table))[
-            0
-        ]
+            query = gather_last(own.astype(np.int32), rows)
+            none = _nothing(len(rows), position.array.dtype)
+            return jax.lax.scan(visit, none, table.astype(np.int32))[0]
 
-    faces = nearest(vertex_triangle, surfaces.vertices[None], surfaces.near_triangles)
-    lines = nearest(edge_edge, surfaces.edges, surfaces.near_edges)
+        return _only_for(gather_last(folded, own).any(0), nearest)
+
+    faces = from_table(vertex_triangle, surfaces.vertices[None], surfaces.near_triangles)
+    lines = from_table(edge_edge, surfaces.edges, surfaces.near_edges)
     front, back = found.square[: 2 * len(surfaces.vertices)].reshape(2, -1)
     sides = (
         faces._replace(square=jnp.where(own, faces.square, jnp.inf))
@@ -178,13 +179,25 @@ def _with_neighbours(surfaces: SelfCollisionMesh, position: Vec3, found: Nearest
     return found.or_nearer(_joined(*sides, lines))
 
 
+def _only_for(flags: Array, nearest: Callable[[Array], Nearest]) -> Nearest:
+    """Search for the flagged slots alone. `nearest` takes a list of their numbers."""
+    listed = compact(flags, len(flags))
+    found = nearest(listed.sources)
+    none = _nothing(len(flags), found.square.dtype)
+    return select(flags, gather_last(select(listed.used, found, none), listed.places), none)
+
+
+def _nothing(slots: int, dtype: np.dtype) -> Nearest:
+    return Nearest(jnp.zeros((4, slots), jnp.int32), jnp.full(slots, jnp.inf, dtype))
+
+
 def _joined(*groups: Nearest) -> Nearest:
     corners, square = (jnp.concatenate(own, -1) for own in zip(*groups, strict=True))
     return Nearest(corners.astype(jnp.int32), square)
 
 
 def _square(
-    routine: Callable[..., ClosestPoints],
+    routine: Routine,
     position: Vec3,
     query: list[Array],
     candidates: list[Array],
@@ -196,7 +209,7 @@ def _square(
 
 
 def _nearest_element(
-    routine: Callable[..., ClosestPoints],
+    routine: Routine,
     position: Vec3,
     query: Array,
     seeds: Array,

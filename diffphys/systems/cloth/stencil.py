@@ -62,12 +62,13 @@ class Stencil:
         ]
 
     def scatter_add(self, corners: Sequence[Vec3]) -> Vec3:
-        """Sum the corners' vectors at each vertex. Padding slots must hold zeros."""
+        """Sum the corners' vectors at each vertex. A band's padding must hold zeros."""
         if self.offsets is None:
-            entries = jnp.concatenate([corner.array[0].T for corner in corners])
+            entries = jnp.concatenate(
+                [jnp.where(self.valid, own.array[0], 0.0).T for own in corners]
+            )
             start = jnp.zeros((self.count, 3), entries.dtype)
-            indices = jnp.where(self.valid, self.corners, self.count).ravel()
-            return Vec3(start.at[indices].add(entries, mode="drop").T)
+            return Vec3(start.at[self.corners.ravel()].add(entries, mode="promise_in_bounds").T)
         return Vec3(self._sum_of_bands([corner.array for corner in corners]))
 
     def edge_vectors(self, vectors: Vec3) -> list[Vec3]:
@@ -90,7 +91,7 @@ class Stencil:
 
     def sum_on_vertices(self, values: Array) -> Array:
         """Sum the values of valid corners at each vertex. It is the transpose of `at_corners`."""
-        values *= self.valid
+        values = jnp.where(self.valid, values, 0.0)
         if self.offsets is not None:
             return self._sum_of_bands(list(jnp.moveaxis(values, (-3, -2), (0, 1))))
         start = jnp.zeros((*values.shape[:-3], self.count), values.dtype)

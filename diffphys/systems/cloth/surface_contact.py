@@ -6,7 +6,7 @@ interpolated from the corners, and whose mass is their share after mass splittin
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from diffphys.collision.manifold import FAR
 from diffphys.collision.mesh_features import Bracket, NearestPoints, nearest_on_faces
 from diffphys.collision.signed_distance import Distances
 from diffphys.math import safe_math
-from diffphys.math.vectors import Tree, Vec3
+from diffphys.math.vectors import Vec3
 from diffphys.systems.cloth.body_points import BodyPoints, CouplingMemory
 from diffphys.systems.cloth.constraint import SubstepState, gather_last, scatter_add_last
 from diffphys.systems.cloth.particles import ParticleSystem
@@ -26,6 +26,7 @@ from diffphys.systems.cloth.rigid_contact import (
     ContactGeometry,
     Proximity,
     RigidContacts,
+    at_shape,
     nearest_shape,
 )
 
@@ -91,7 +92,9 @@ def surface_points(system: ParticleSystem, near: Proximity) -> Iterator[SurfaceP
         # A support point that is far behind a face belongs to a shape that passes by its side.
         gaps = jnp.where(found.gap > -2 * (radius + pieces.radius), found.gap, FAR)
         shape = nearest_shape(gaps)
-        yield _points(system, near, mesh.triangles, shape, _pick(found._replace(gap=gaps), shape))
+        yield _points(
+            system, near, mesh.triangles, shape, at_shape(found._replace(gap=gaps), shape)
+        )
 
 
 def _on_edges(
@@ -104,17 +107,17 @@ def _on_edges(
     every = Bracket((end - start)[None], (zero, zero + 1), (first, last))
     bounds = _needed_gap(system, near, edges, every.nearest().gap)
     shape = nearest_shape(bounds)
-    bracket = Bracket(end - start, (zero[0], zero[0] + 1), _pick(every.distances, shape))
+    bracket = Bracket(end - start, (zero[0], zero[0] + 1), at_shape(every.distances, shape))
     reach = gather_last(near.reach, edges).max(0)[None]
 
     def measure(points: Vec3) -> Distances:
-        return _pick(system.environment.distances(points[None], reach), shape)
+        return at_shape(system.environment.distances(points[None], reach), shape)
 
     def search() -> NearestPoints:
         found = bracket.refined(start, measure).nearest()
         gaps = jnp.broadcast_to(found.gap, bounds.shape)
         gaps = jnp.where(bounds < FAR, _needed_gap(system, near, edges, gaps), FAR)
-        return found._replace(gap=_pick(gaps, shape))
+        return found._replace(gap=at_shape(gaps, shape))
 
     none = NearestPoints(jnp.zeros(edges.shape, zero.dtype), zero[0] + FAR, start * 0.0)
     return shape, jax.lax.cond(any_world(bounds < FAR), search, lambda: none)
@@ -147,7 +150,7 @@ def _points(
     split = safe_math.at_least(total(weights * shared * of_corners, 0), least)
     position, velocity = (_at(own, corners, weights) for own in (start.position, start.velocity))
     body, used = jnp.asarray(near.bodies)[shape][None], used[None]
-    friction = _pick(near.friction[:, corners[0]], shape)[None]
+    friction = at_shape(near.friction[:, corners[0]], shape)[None]
     contact = body, used, found.gap[None], found.normal[None], friction
     return SurfacePoints(ContactGeometry(*contact, position, velocity, split), corners, weights)
 
@@ -155,12 +158,3 @@ def _points(
 def _at(vectors: Vec3, corners: np.ndarray, weights: Array) -> Vec3:
     """The particles' vectors, interpolated at a point of each element."""
     return total(gather_last(vectors, corners) * weights, 0)
-
-
-def _pick(tree: Tree, shape: Array) -> Tree:
-    """Each element's values for its own shape. The shapes are on the first axis."""
-
-    def pick(leaf: Any) -> Array:
-        return jnp.take_along_axis(leaf, jnp.expand_dims(shape, range(leaf.ndim - 1)), 0)[0]
-
-    return jax.tree.map(pick, tree)
