@@ -1,16 +1,20 @@
 """The narrow phase's dispatch: pairs are grouped by shape type, and each routine runs once."""
 
 from collections.abc import Callable, Sequence
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from diffphys.backend.operations import spread_to
 from diffphys.collision import boxes, convex, planes, sphere_capsule
 from diffphys.collision.manifold import Collider, Contact
-from diffphys.math.indexing import Index, concatenate, gather
-from diffphys.math.vectors import Vec3
+from diffphys.math.indexing import Index, concatenate, gather, per_item
+from diffphys.math.vectors import Vec3, select
+
+MANIFOLD_POINTS = 4
 
 
 class Routine(NamedTuple):
@@ -80,12 +84,43 @@ def _collide(
     if group.routine.collide not in (convex.convex_convex, planes.convex_plane):
         shapes = shapes._replace(core=None)
         others = others._replace(core=None)
-    gap, normal, point = group.routine.collide(gather(shapes, group.a), gather(others, group.b))
-    points, worlds = group.routine.points, gap.shape[-1]
+    return _manifold(group.routine, gather(shapes, group.a), gather(others, group.b), max_points)
+
+
+def collide_listed(kinds: Sequence[str], shapes: Collider, a: Array, b: Array) -> Contact:
+    """The contacts of pairs that are known only at run time, among shapes that need no table.
+
+    Each routine that these kinds of shape can need runs on all pairs. Side a is never a plane.
+    """
+    first = "capsule" if "capsule" in kinds else "sphere"
+    names = first, "box", "plane"
+    classes = np.array([names.index(kind) if kind in names else 0 for kind in kinds])
+    of_a, of_b = gather(shapes, a), gather(shapes, b)
+    class_a, class_b = per_item(classes, a), per_item(classes, b)
+    swap, present = class_a > class_b, np.unique(classes).tolist()
+    one, other = select(swap, (of_b, of_a), (of_a, of_b)) if {0, 1} <= {*present} else (of_a, of_b)
+    low, high = jnp.minimum(class_a, class_b), jnp.maximum(class_a, class_b)
+
+    contact = None
+    for i, j in combinations_with_replacement(present, 2):
+        if routine := ROUTINES.get((names[i], names[j])):
+            own = _manifold(routine, one, other, MANIFOLD_POINTS)
+            contact = select(((low == i) & (high == j))[:, None], own, contact or own)
+    assert contact
+    is_sphere = (low == 0) & (one.half.z == 0)
+    contact = contact.only(~is_sphere[:, None] | (np.arange(MANIFOLD_POINTS) == 0)[:, None])
+    apart = (of_b.center - of_a.center)[:, None]
+    swapped = Contact(contact.gap, -contact.normal, contact.point + apart)
+    return select(swap[:, None], swapped, contact)
+
+
+def _manifold(routine: Routine, a: Collider, b: Collider, max_points: int) -> Contact:
+    gap, normal, point = routine.collide(a, b)
+    points, worlds = routine.points, gap.shape[-1]
 
     def arrange(array: Array, *own: int) -> Array:
         """Put the pairs first, and repeat the points up to `max_points`."""
-        array = spread_to(array, (points, len(group.a), *own, worlds))
+        array = spread_to(array, (points, len(a.radius), *own, worlds))
         return gather(array, np.arange(max_points) % points).swapaxes(0, 1)
 
     contact = Contact(arrange(gap), Vec3(arrange(normal.array, 3)), Vec3(arrange(point.array, 3)))

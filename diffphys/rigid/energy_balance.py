@@ -33,7 +33,7 @@ TABLE = Table("energy_surplus", (1,), cleared=True, added=True)
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 2e-3, 1e-3
 """The gain that is left alone: this fraction of the kinetic energy, plus this many J/kg."""
 GROSS = 10.0
-"""A gross gain doubles the kinetic energy, and adds this many J/kg more."""
+"""A gross gain doubles the energy that is available, and adds this many J/kg more."""
 
 AllData = dict[str, Any]
 
@@ -86,7 +86,9 @@ class EnergyBalance:
         if ledger is None:
             return motion, data
         energy, budget = self._measure(ledger, start, motion, data)
-        return self._limited(motion, data, energy, 2 * budget + GROSS * self._mass)
+        return self._limited(
+            motion, data, energy, 2 * _available(energy, budget) + GROSS * self._mass
+        )
 
     def end_substep(
         self, ledger: Ledger | None, start: SpatialVector, motion: Motion, data: AllData, ran: Array
@@ -119,10 +121,10 @@ class EnergyBalance:
             if own := stage.energy(data[name]):
                 energy, supplied = energy + own.kinetic, supplied + own.supplied
         energy, supplied = self._sum((energy, supplied * ledger.drifted))
-        budget = safe_math.at_least(ledger.budget + supplied, 0.0)
+        most = 2 * _available(energy, safe_math.at_least(ledger.budget + supplied, 0.0))
         # Work at a velocity that is about to be scaled down must be scaled down with it.
-        inflated = (supplied > 0) & (energy > 2 * budget)
-        scale = safe_math.sqrt(safe_math.divide(2 * budget, energy, inflated, 1.0))
+        inflated = (supplied > 0) & (energy > most)
+        scale = safe_math.sqrt(safe_math.divide(most, energy, inflated, 1.0))
         return energy, safe_math.at_least(ledger.budget + supplied * scale, 0.0)
 
     def _limited(
@@ -177,6 +179,12 @@ class EnergyBalance:
             if dynamic[a] != dynamic[b]:
                 floats[self._groups[a if dynamic[a] else b]] = False
         return floats
+
+
+def _available(energy: Array, budget: Array) -> Array:
+    """Each group's budget, plus all that the others have lost, which an impact can pass on."""
+    lost = safe_math.at_least(budget - energy, 0.0)
+    return budget + (total(lost, 0) - lost)
 
 
 def _opened(surplus: Array, energy: Array, motion: Motion) -> Ledger:

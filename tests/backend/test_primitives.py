@@ -93,6 +93,13 @@ def layouts(a):
     ]
 
 
+def joined(a):
+    """Long arrays whose registers hold the ends of two or three pieces."""
+    padded = jnp.pad(a, (21, 40))
+    pieces = jnp.concatenate([a[3:50] * 2, a[:37] + 1, -a[10:]])
+    return padded[5:140] * padded[20:155], pieces * 3, jnp.roll(a * a, 9) + a, ~jnp.pad(a > 0, 7)
+
+
 def reductions(a):
     ways = [jnp.sum, jnp.max, jnp.min, jnp.argmax, jnp.argmin, jnp.cumsum]
     found = [[way(a, axis) for way in ways] for axis in range(a.ndim)]
@@ -197,6 +204,8 @@ EXACT = {
     "from floats": (conversions, np.array(FLOATS, "f4")),
     "from integers": (conversions, np.array(INTEGERS, "i4")),
     "layouts": (layouts, numbers(9, 3, 2)),
+    "joined": (joined, numbers(100, dtype="i4").astype("f4")),
+    "sorting integers": (jnp.sort, indices(2, 37, size=20)),
     "sorting": (
         sorting,
         np.where(numbers(5, 13) > 1.5, np.nan, numbers(5, 13)),
@@ -218,7 +227,7 @@ ROUNDED = {
 } | {
     f"{function.__name__} {shape}": (function, numbers(*shape), indices(count, size=shape[0]))
     for function in (gathers, scatters)
-    for shape, count in (((3, 2), 2), ((21, 3), 18), ((6, 50), 5))
+    for shape, count in (((3, 2), 2), ((3, 3), 30), ((21, 3), 18), ((6, 50), 5))
 }
 UNARY = "sin cos tan atan exp expm1 log log1p tanh logistic"
 UNARY += " acos acosh asin asinh atanh cbrt cosh sinh erf erfc exp2"

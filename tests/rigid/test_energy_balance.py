@@ -90,3 +90,15 @@ def test_arm_on_a_hinge_keeps_its_spin_at_any_rate_and_its_time_up_to_a_radian_i
     final = dp.rollout_batch(*scene, 240, vary={"axle.angle_rate": rates}).final
     assert_allclose(final["axle.angle_rate"], rates, rtol=0.01)
     assert_allclose(final["axle.angle"][:2], rates[:2], rtol=0.1)
+
+
+def test_energy_that_an_impact_passes_on_is_left_alone():
+    """An arm of inertia I strikes a ball at 1 m from its axle, elastically and under gravity."""
+    state, params = dp.build(
+        dp.Body("arm", dp.Sphere(0.1), mass=5.0, position=(1, 0, 0), restitution=1.0, friction=0.0),
+        dp.Hinge("axle", "world", "arm", anchor=(0, 0, 0), axis=(0, 0, 1)),
+        dp.Body("ball", dp.Sphere(0.1), mass=0.1, position=(1, 0.2001, 0), restitution=1.0),
+    )
+    speeds, inertia = np.array([2.0, 10, 50]), 5.0 * (1 + 0.4 * 0.1**2)
+    final = dp.rollout_batch(state, params, 3, vary={"axle.angle_rate": speeds}).final
+    assert_allclose(final["ball.velocity[1]"], 2 * speeds * inertia / (inertia + 0.1), rtol=2e-3)

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffphys.backend.operations import any_world
@@ -19,7 +20,8 @@ from diffphys.collision.broad_phase import BroadPhase, BroadPhaseResult, find_so
 from diffphys.collision.colliders import Poses
 from diffphys.collision.convex import convex_convex
 from diffphys.collision.manifold import FAR, Contact
-from diffphys.math.indexing import gather, gather_or_zero, look_up, select_worlds
+from diffphys.collision.narrow_phase import MANIFOLD_POINTS, collide_listed
+from diffphys.math.indexing import concatenate, gather, gather_or_zero, look_up, select_worlds
 from diffphys.math.vectors import Tree, Vec3
 from diffphys.rigid.bodies import Bodies
 from diffphys.rigid.clusters import Clusters
@@ -39,6 +41,8 @@ class CandidateSearch:
     """The margin of a body at rest, in m."""
     tolerance: float | None
     """That of `ManifoldUpdate`. It is None unless this is a kernel of one world."""
+    kinds: tuple[str, ...] | None
+    """The kind of each item, if all have routines of their own."""
     clusters: Clusters | None = None
 
     def start(self, poses: Poses) -> Candidates:
@@ -47,7 +51,7 @@ class CandidateSearch:
         none = deal(jnp.zeros((self.broad.budget, worlds), int))
         manifolds = None
         if self.tolerance:
-            zero = jnp.zeros((COLOURS, 4, none.shape[1]), dtype)
+            zero = jnp.zeros((COLOURS, MANIFOLD_POINTS, none.shape[1]), dtype)
             origin = Vec3.of(zero, zero, zero)
             manifolds = Manifolds(Contact(zero, origin, origin), zero[:, :1])
         margins, count = jnp.full_like(poses.position.x, -FAR), jnp.zeros(worlds, int)
@@ -65,7 +69,8 @@ class CandidateSearch:
         moved, swing = displacement(self.bodies, old.poses, fixed)
         old = old._replace(margins=old.margins - (moved.linear.length() + swing))
         skin = jnp.minimum(travel + MIN_SKIN * thickness, MAX_SKIN * thickness)
-        expired = (old.margins < needed).any(0)
+        solid = np.isin(np.arange(len(needed)), self.broad.rules.parts)[:, None]
+        expired = (solid & (old.margins < needed)).any(0)
 
         def searched() -> Candidates:
             return select_worlds(expired, self._searched(old, fixed, needed, skin), old)
@@ -103,6 +108,10 @@ class CandidateSearch:
 
     def _collide(self, poses: Poses, a: Array, b: Array, used: Array) -> Contact:
         colliders, clusters = self.broad.colliders, self.clusters
+        if self.kinds:
+            shapes = concatenate([*filter(None, (colliders.world_pieces(poses), colliders.planes))])
+            contact = collide_listed(self.kinds, shapes, a, b)
+            return colliders.from_origins(contact.only(used.reshape(len(used), 1, -1)), poses, a)
         poses = clusters.poses(poses) if clusters else poses
         piece = gather(colliders.world_pieces(poses), a)
         other, seams = colliders.convex_items(poses, b, piece)
@@ -111,7 +120,7 @@ class CandidateSearch:
             piece, other = clusters.shrink_colliders(owners, (piece, other))
         nearby = colliders.nearby_triangles(a, b, used)
         found = convex_convex(piece, other, used.reshape(len(used), -1), seams, nearby)
-        contact: Contact = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), found)
+        contact = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), found)
         if clusters:
             apart = gather(poses.axes.apply(clusters.leader_offset), owners[0])
             contact = contact._replace(point=contact.point + apart[:, None])

@@ -10,7 +10,7 @@ from jax import Array
 from diffphys.backend import is_native
 from diffphys.backend.operations import spread_to
 from diffphys.collision.broad_phase import BroadPhase
-from diffphys.collision.narrow_phase import ROUTINES
+from diffphys.collision.narrow_phase import ROUTINES, needs_support_table
 from diffphys.math.indexing import concatenate, gather, scatter_add
 from diffphys.rigid.colliders import derive_colliders
 from diffphys.rigid.model import Model, wide_colliders
@@ -110,26 +110,31 @@ def with_clusters(contact: ContactModel, model: Model) -> ContactModel:
 
 
 def _pair_source(structure: ContactStructure, model: Model, margin: Array) -> PairSource:
-    shapes, topology, bodies = structure.shapes, model.topology, model.bodies
+    shapes, topology = structure.shapes, model.topology
     table = _material_table(structure, model.wide_params)
     if layout := structure.static_pairs:
         return StaticPairs(
             layout, wide_colliders(model.colliders, model.worlds), shapes.collision_filter, table
         )
-    assert structure.budget
-    colliders = wide_colliders(derive_colliders(model.params, any_convex=True), model.worlds)
-    rest_margin = (
-        REST_MARGIN * bodies.thickness + margin + topology.restitution_threshold * topology.h
+    return BroadPhasePairs(
+        _candidate_search(structure, model, margin), table, topology.h, topology.dt
     )
+
+
+def _candidate_search(structure: ContactStructure, model: Model, margin: Array) -> CandidateSearch:
+    assert structure.budget
+    shapes, topology, bodies = structure.shapes, model.topology, model.bodies
+    kinds = (*(spec.kind for _, spec in shapes.pieces), *["plane"] * len(topology.planes))
+    general = bool(shapes.terrains) or any(needs_support_table(k) for k in {*kinds} - {"plane"})
+    colliders = wide_colliders(derive_colliders(model.params, any_convex=general), model.worlds)
     packed = OVERLAPS_PER_CHUNK * sum(fragments for fragments, _ in shapes.breakable)
     broad = BroadPhase(colliders, shapes.collision_filter, structure.budget, packed)
+    margin += REST_MARGIN * bodies.thickness + topology.restitution_threshold * topology.h
     tolerance = None
     if is_native(topology.backend) and model.worlds == 1 and not colliders.can_have_borders:
         tolerance = PILE_TOLERANCE if _is_pile(structure, topology) else TOLERANCE
         tolerance *= 1e-6 if margin.dtype == jnp.float64 else 1.0
-    return BroadPhasePairs(
-        CandidateSearch(broad, bodies, rest_margin, tolerance), table, topology.h, topology.dt
-    )
+    return CandidateSearch(broad, bodies, margin, tolerance, None if general else kinds)
 
 
 def _is_pile(structure: ContactStructure, topology: Topology) -> bool:

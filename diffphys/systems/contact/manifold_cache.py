@@ -60,8 +60,9 @@ class ManifoldUpdate:
 
     def __call__(self, old: Poses, kept: Manifolds, poses: Poses) -> tuple[Contact, Manifolds]:
         """The contacts at `poses`, given the manifolds at the `old` ones, and what to keep."""
-        quick, of_quick = closure_convert(partial(self._updated, old, kept, poses))
-        whole, of_whole = closure_convert(lambda: self._computed(poses, self._used))
+        computed = jax.jit(partial(self._computed, poses))  # so that it is traced once
+        quick, of_quick = closure_convert(partial(self._updated, computed, old, kept, poses))
+        whole, of_whole = closure_convert(lambda: computed(self._used))
 
         @jax.custom_jvp
         def update(fixed: list[Any], _: list[Any]) -> Manifolds:
@@ -80,7 +81,9 @@ class ManifoldUpdate:
     def _used(self) -> Array:
         return self.pairs.used.swapaxes(1, 2)
 
-    def _updated(self, old: Poses, kept: Manifolds, poses: Poses) -> Manifolds:
+    def _updated(
+        self, computed: Callable[[Array], Contact], old: Poses, kept: Manifolds, poses: Poses
+    ) -> Manifolds:
         (gap, normal, point), bodies = kept.contact, self.bodies
         thinness = 1 / jnp.where(bodies.thickness > 0, bodies.thickness, FAR)
         known = *displacement(bodies, old, poses), poses.position, thinness, self.rest_margin
@@ -91,7 +94,7 @@ class ManifoldUpdate:
         moved = Contact(jnp.where(gap < FAR, gap + opening, FAR), normal, point)
         travel = (a.linear - b.linear).length() + swing_a + swing_b
         stale = self._used & ~(kept.slack > travel)
-        fresh = self._computed(poses, stale)
+        fresh = computed(stale)
 
         least = fresh.gap.min(1, keepdims=True)
         apart = jnp.where(least < FAR, least - margin_a - margin_b, 0.0)

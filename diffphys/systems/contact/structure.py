@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from diffphys.collision.narrow_phase import MANIFOLD_POINTS
 from diffphys.rigid.collision_topology import CollisionTopology
 from diffphys.scene.topology import Topology
 from diffphys.systems.contact.groups import PairGroup, split_pairs
@@ -62,7 +63,7 @@ class ContactStructure:
         """The number of slots, and of points in each. None if nothing can touch."""
         if self.static_pairs:
             return self.static_pairs.shape
-        return (self.budget, 4) if self.budget else None
+        return (self.budget, MANIFOLD_POINTS) if self.budget else None
 
     def for_topology(self, topology: Topology) -> "ContactStructure":
         """Choose Newton's method if bodies are coupled, and are few enough."""
