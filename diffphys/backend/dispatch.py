@@ -11,6 +11,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from diffphys.backend.compiler.translate import obstacles
 from diffphys.backend.failure import Failure
+from diffphys.backend.garbage import without_garbage_collection
 from diffphys.backend.jaxprs import evaluate, plain_type
 from diffphys.backend.primitive import run, with_kernels
 from diffphys.backend.program import Program
@@ -84,7 +85,7 @@ def _trace(function: Callable[..., Any], *arguments: Any) -> tuple[Any, list[Any
 
     Tracers that the function closes over come first among the operands.
     """
-    with without_mesh():
+    with without_mesh(), without_garbage_collection():
         types = jax.tree.map(plain_type, arguments)
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*types)
     jaxpr, values = traced.jaxpr, dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))

@@ -1,12 +1,10 @@
 """Calling a program as native code, which is compiled once and then found in the cache."""
 
-import gc
 import hashlib
 import json
 import math
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +20,7 @@ from diffphys.backend import llvm
 from diffphys.backend.cache import read_entry, write_entry
 from diffphys.backend.compiler.assemble import Interface, assemble
 from diffphys.backend.compiler.translate import obstacles
+from diffphys.backend.garbage import without_garbage_collection
 from diffphys.backend.program import Program
 from diffphys.backend.sharding import core_count
 
@@ -39,7 +38,7 @@ def call_native(program: Program, operands: Sequence[Array], worlds: int) -> lis
     """
     each = min(1 << (math.ceil(worlds / core_count()) - 1).bit_length(), llvm.register_width())
     name = "diffphys_" + _digest(_environment(), llvm.processor(), program.key, each)
-    with _compiling, _without_garbage_collection():
+    with _compiling, without_garbage_collection():
         if name not in _interfaces:
             _interfaces[name] = _load(name, program, each)
     if (interface := _interfaces[name]) is None:
@@ -60,21 +59,6 @@ def call_native(program: Program, operands: Sequence[Array], worlds: int) -> lis
         results[n] if n in results else _empty_result((worlds, *aval.shape), aval.dtype)
         for n, aval in enumerate(program.outputs)
     ]
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Pause the garbage collector, which would take a tenth of the time of compiling.
-
-    Compiling makes many long-lived objects, which each collection would scan again.
-    """
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _empty_result(shape: tuple[int, ...], dtype: np.dtype) -> Any:

@@ -19,7 +19,9 @@ MAX_STIFFNESS, MAX_DAMPING = 0.5, 1.0
 def wheel_load(car: VehicleModel, contact: WheelContact, h: float) -> Array:
     """The normal force on each wheel at the middle of the substep, in N. A strut never pulls."""
     travel = safe_math.at_least(contact.compression + contact.compression_rate * (h / 2), 0.0)
-    inverse_mass, entry = car.vertical_inverse_mass + contact.ground_inverse_mass, car.entry
+    # On tilted ground, both the travel and the normal force grow by 1 / cosine.
+    of_ground = contact.ground_inverse_mass / contact.cosine**2
+    inverse_mass, entry = car.vertical_inverse_mass + of_ground, car.entry
     max_stiffness = MAX_STIFFNESS / (inverse_mass * h**2)
     spring = car["suspension_stiffness"]
     stop = jnp.minimum(BUMP_STOP_RATIO * spring, max_stiffness)

@@ -199,3 +199,20 @@ def test_step_vmap_and_rollout_batch_agree():
         stepped = jax.vmap(dp.step, (0, None, None))(stepped, params, controls)
     for name in ("car.velocity", "car.wheel_speed", "car.engine_speed"):
         assert_allclose(stepped[name], batch.final[name], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_slab_that_tumbles_into_a_wheel_gets_no_more_than_the_springs_energy():
+    """The spring is softened to m / (32 h^2) for a body of mass m under any of four wheels."""
+    random, worlds = np.random.default_rng(0), 256
+    slab = dp.Body("slab", dp.Box((0.6, 0.4, 0.15)), mass=20.0)
+    state, params = dp.build(dp.Plane("ground"), car(), slab, dt=1 / 60)
+    turns = random.normal(size=(worlds, 4))
+    vary = {
+        "slab.position": random.uniform((0.95, 0.45, 0.38), (1.55, 1.05, 0.5), (worlds, 3)),
+        "slab.orientation": turns / np.linalg.norm(turns, axis=1, keepdims=True),
+    }
+    path = dp.rollout_batch(state, params, 30, vary=vary, record=["slab.velocity"])
+    deepest = params["car.suspension_travel"] + 1.5 * RADIUS
+    assert not path.final["diverged"].any()
+    assert np.linalg.norm(path["slab.velocity"], axis=-1).max() < deepest * 240 / np.sqrt(32)
