@@ -148,10 +148,10 @@ class BroadPhase:
         lists = [self._plane_pairs(gather(pieces, movers), planes)] if planes else []
         if frames and aabbs:
             lists.append(self._terrain_pairs(gather(pieces, movers), *frames, aabbs))
+        lists = [hits._replace(query=look_up(movers, hits.query)) for hits in lists]
         if len(set(self.colliders.owners.tolist())) > 1:
             lists.append(self._piece_pairs(pieces, movers, clusters))
-        query, item, real = (jnp.concatenate([hits[i] for hits in lists]) for i in range(3))
-        a = look_up(movers, query)
+        a, item, real = (jnp.concatenate([hits[i] for hits in lists]) for i in range(3))
         lost = jnp.any(jnp.array([hits.overflow for hits in lists]))
         kept = bvh.shortened(
             Overlaps(a, item, real & self._allows(a, item, clusters), lost), self.budget
@@ -199,18 +199,25 @@ class BroadPhase:
     def _piece_pairs(
         self, pieces: Collider, movers: np.ndarray, clusters: Array | None
     ) -> Overlaps:
-        """Query a BVH of all pieces, which is rebuilt in Morton order at every call."""
+        """Query a BVH of all pieces, which is rebuilt in Morton order at every call.
+
+        Fixed pieces come last, so that each pair is found once, by the piece that comes first.
+        """
         aabbs = shape_aabbs(pieces)
         tree = bvh.build_tree([len(pieces.radius)])
-        order = bvh.morton_order(aabbs)
+        fixed = ~self.rules.dynamic[self.colliders.owners]
+        order = bvh.morton_order(aabbs, fixed)
         capacity = self.capacity + bvh.BRANCHING * len(movers)
+        aabbs, places = aabbs[order], jnp.arange(len(movers))
         hits = bvh.query_overlaps(
-            tree, tree.refit(aabbs[order]), aabbs[movers], 0 * movers, capacity
+            tree, tree.refit(aabbs), aabbs[: len(movers)], 0 * movers, capacity, places
         )
-        hits = hits._replace(item=order[hits.item])
-        allowed = self._allows(look_up(movers, hits.query), hits.item, clusters)
-        hits = bvh.shortened(hits._replace(valid=hits.valid & allowed), capacity // 2)
-        a, b = (gather(pieces, i[None, :, None]) for i in (look_up(movers, hits.query), hits.item))
+        query, item = order[hits.query], order[hits.item]
+        swap = (item < query) & ~look_up(fixed, item)
+        query, item = jnp.where(swap, item, query), jnp.where(swap, query, item)
+        valid = hits.valid & self._allows(query, item, clusters)
+        hits = bvh.shortened(Overlaps(query, item, valid, hits.overflow), capacity // 2)
+        a, b = (gather(pieces, i[None, :, None]) for i in hits[:2])
         return hits._replace(valid=hits.valid & (_gap_lower_bound(a, b)[0] < 0))
 
 

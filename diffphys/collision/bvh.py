@@ -65,17 +65,27 @@ def aabbs_overlap(a: Array, b: Array) -> Array:
 
 
 def query_overlaps(
-    tree: AabbTree, aabbs: list[Array], queries: Array, roots: np.ndarray, capacity: int
+    tree: AabbTree,
+    aabbs: list[Array],
+    queries: Array,
+    roots: np.ndarray,
+    capacity: int,
+    after: Array | None = None,
 ) -> Overlaps:
     """The items whose AABBs overlap each query's, by breadth-first traversal from its root.
 
-    At most `capacity` pairs are kept at each level.
+    At most `capacity` pairs are kept at each level. In a single tree, each query can ask only for
+    the items `after` a given one.
     """
     hits = Overlaps(jnp.arange(len(queries)), jnp.asarray(roots), jnp.array(True), jnp.array(False))
-    for children, level in zip(tree.children, aabbs[1:], strict=True):
+    for depth, (children, level) in enumerate(zip(tree.children, aabbs[1:], strict=True), 1):
         boxes, own = _append_empty(level), queries[hits.query]
         close = [aabbs_overlap(own, boxes[child][hits.item]) & hits.valid for child in children.T]
-        found = compact(jnp.stack(close), min(capacity, BRANCHING * len(hits.query)))
+        flags = jnp.stack(close)
+        if after is not None:
+            nodes = hits.item * BRANCHING + np.arange(BRANCHING)[:, None]
+            flags &= (nodes + 1) * BRANCHING ** (len(tree.children) - depth) - 1 > after[hits.query]
+        found = compact(flags, min(capacity, BRANCHING * len(hits.query)))
         parent, child = jnp.divmod(found.sources, BRANCHING)
         item = jnp.asarray(children).ravel()[hits.item[parent] * BRANCHING + child]
         hits = Overlaps(hits.query[parent], item, found.used, hits.overflow | found.overflow)
@@ -92,10 +102,11 @@ def shortened(hits: Overlaps, capacity: int) -> Overlaps:
     return Overlaps(query[rows], item[rows], found.used, overflow | found.overflow)
 
 
-def morton_order(aabbs: Array) -> Array:
+def morton_order(aabbs: Array, last: np.ndarray) -> Array:
     """The permutation that sorts AABBs along the Morton (Z-order) curve.
 
-    Large boxes go last, so that they enlarge few nodes.
+    Large boxes go after the others, so that they enlarge few nodes, and then come those marked
+    `last`.
     """
     centers = (aabbs[:, :3] - aabbs[:, 3:]) / 2
     sizes = -(aabbs[:, :3] + aabbs[:, 3:]).min(1)
@@ -104,7 +115,9 @@ def morton_order(aabbs: Array) -> Array:
     for shift, mask in ((16, 0x030000FF), (8, 0x0300F00F), (4, 0x030C30C3), (2, 0x09249249)):
         cells = (cells | cells << shift) & mask  # spreads ten bits over thirty
     code = cells[:, 0] | cells[:, 1] << 1 | cells[:, 2] << 2
-    return jnp.argsort(jnp.where(sizes > 4 * usual, 1 << 30, code))
+    return jnp.argsort(
+        jnp.where(sizes > 4 * usual, (1 << 30) - 1, code) + (last.astype(np.int32) << 30)
+    )
 
 
 def _append_empty(aabbs: Array) -> Array:
