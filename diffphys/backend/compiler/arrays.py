@@ -21,6 +21,8 @@ LEADING_ITEMS = 7
 SMALL_ARRAY, LARGE_ARRAY = 18, 100
 """In an array of the first size a shorter axis is, too. In one of the second size, two axes are."""
 LONGEST_UNROLLED = 12
+LONG_ROW = 48
+"""Rows of at least this length lie end to end, if it is a multiple of 8. Others are padded."""
 MOST_UNROLLED = 150
 """The most nodes that one array is unrolled into."""
 MOST_TERMS = 12
@@ -56,6 +58,8 @@ def choose_layout(graph: Graph, shape: Shape, operands: Sequence[Refs]) -> Layou
     added = [axis for axis in rest if shape[axis] > LONGEST_UNROLLED]
     if not looped and not added:
         added = _item_axes(shape, rest)
+    elif not looped and 0 not in added and shape[0] >= LEADING_ITEMS:
+        added.insert(0, 0)
     rest = [axis for axis in rest if axis not in added]
     while math.prod(shape[axis] for axis in rest) > MOST_UNROLLED:
         added.append(rest.pop(0))
@@ -64,7 +68,8 @@ def choose_layout(graph: Graph, shape: Shape, operands: Sequence[Refs]) -> Layou
     added.sort(key=shape.__getitem__)
     looped = looped + added if added and shape[added[-1]] > items else added + looped
     items, columns = math.prod(shape[axis] for axis in looped), shape[looped[-1]]
-    extent = (items // columns, columns) if columns > LONGEST_UNROLLED else (1, items)
+    is_padded = columns > LONGEST_UNROLLED and (columns % 8 or columns < LONG_ROW)
+    extent = (items // columns, columns) if is_padded else (1, items)
     return Layout(shape, tuple(looped), extent)
 
 
