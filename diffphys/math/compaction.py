@@ -15,16 +15,16 @@ class Compaction(NamedTuple):
     """For each slot of the list, the number of its entry, or 0 if it is unused."""
     places: Array
     """For each flagged entry of the array, its slot in the list."""
-    count: Array
-    """The flagged entries, including any for which the list has no room."""
+    length: Array
+    """The number of flagged entries, including any for which the list has no room."""
 
     @property
     def used(self) -> Array:
-        return np.arange(len(self.sources)) < self.count
+        return self.length > np.arange(len(self.sources))
 
     @property
     def overflow(self) -> Array:
-        return self.count > len(self.sources)
+        return self.length > len(self.sources)
 
 
 def compact(flags: Array, capacity: int) -> Compaction:

@@ -62,15 +62,6 @@ class SpatialVector(NamedTuple):
     linear: Vec3
     angular: Vec3
 
-    @staticmethod
-    def of(array: Array) -> "SpatialVector":
-        """The vectors of an array `(items, 6, worlds)`, whose linear parts come first."""
-        return SpatialVector(Vec3(array[:, :3]), Vec3(array[:, 3:]))
-
-    @property
-    def array(self) -> Array:
-        return jnp.concatenate([self.linear.array, self.angular.array], 1)
-
     def plus(self, other: "SpatialVector", scale: ArrayLike = 1.0) -> "SpatialVector":
         return SpatialVector(
             self.linear + other.linear * scale, self.angular + other.angular * scale

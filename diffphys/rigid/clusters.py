@@ -23,9 +23,9 @@ from diffphys.rigid.bodies import Bodies, Motion
 IMPACTS = "contact_blows"
 """The key of the state's table that holds the impacts on each body in the last step. The contact
 system writes it if anything in the scene can break."""
-LASTING_IMPULSES = "contact_lasting"
-"""The key of the table that holds the impulse of lasting contact on each body's shape in the last
-step, and its moment about the body's origin. The contact system writes it if the state has it."""
+PERSISTENT_IMPULSES = "contact_persistent"
+"""The key of the table that holds the impulse of persistent contact on each shape in the last step,
+and its moment about the body's origin. The contact system writes it if the state has it."""
 
 
 class Clusters(NamedTuple):
@@ -37,7 +37,7 @@ class Clusters(NamedTuple):
     """The fraction by which each body's shape shrinks against another body that has a clearance."""
 
     def shrink_colliders(
-        self, owners: tuple[Array, Array], shapes: tuple[Collider, ...]
+        self, owners: tuple[Array, ...], shapes: tuple[Collider, ...]
     ) -> list[Collider]:
         """Shrink both colliders of each pair by the smaller of their owners' clearances.
 

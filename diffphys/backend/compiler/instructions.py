@@ -30,9 +30,6 @@ ARITHMETIC = {
 }
 """The instruction for floats, for signed integers, and for unsigned ones and flags."""
 KINDS = {"f": 0, "i": 1, "u": 2, "b": 2}
-MOST_SINGLE_ACCESSES = 16
-"""A gather or scatter of up to so many lanes is written out, so that those with one index share
-their address arithmetic."""
 
 
 class Places(NamedTuple):
@@ -131,28 +128,18 @@ class Code:
         self.lines.append(f"store {kind} {self.to_memory(dtype, value)}, ptr {pointer}, align 1")
 
     def gather(self, dtype: str, places: Places) -> str:
-        """A load for each lane, at its own place."""
+        """A load for each lane. Those with one index share their address arithmetic."""
         stored, value = in_memory(dtype), "poison"
-        if self.width > MOST_SINGLE_ACCESSES:
-            kind = type_of(stored, self.width)
-            name = f"llvm.masked.gather.{self._suffix(stored)}.v{self.width}p0"
-            value = self.call(kind, name, *self._pointer_vector(places), (kind, value))
-        else:
-            for lane, pointer in enumerate(self.lane_pointers(places)):
-                number = self.emit(f"load {TYPES[stored]}, ptr {pointer}, align 1")
-                value = self.insert(stored, value, number, lane)
+        for lane, pointer in enumerate(self.lane_pointers(places)):
+            number = self.emit(f"load {TYPES[stored]}, ptr {pointer}, align 1")
+            value = self.insert(stored, value, number, lane)
         return self.from_memory(dtype, value)
 
     def scatter(self, dtype: str, value: str, places: Places) -> None:
         stored, value = in_memory(dtype), self.to_memory(dtype, value)
-        if self.width > MOST_SINGLE_ACCESSES:
-            name = f"llvm.masked.scatter.{self._suffix(stored)}.v{self.width}p0"
-            typed = type_of(stored, self.width), value
-            self.call("void", name, typed, *self._pointer_vector(places))
-        else:
-            for lane, pointer in enumerate(self.lane_pointers(places)):
-                number = self.lane(stored, value, lane)
-                self.lines.append(f"store {TYPES[stored]} {number}, ptr {pointer}, align 1")
+        for lane, pointer in enumerate(self.lane_pointers(places)):
+            number = self.lane(stored, value, lane)
+            self.lines.append(f"store {TYPES[stored]} {number}, ptr {pointer}, align 1")
 
     def splat(self, dtype: str, scalar: str) -> str:
         if self.width == 1:
@@ -249,12 +236,6 @@ class Code:
             each = (self.lane(INDEX, offsets, lane) for lane in range(self.width))
             self._lanes[key] = [self.emit(f"getelementptr i8, ptr {base}, i32 {o}") for o in each]
         return [self.moved(pointer, places.start) for pointer in self._lanes[key]]
-
-    def _pointer_vector(self, places: Places) -> list[tuple[str, str]]:
-        width, pointer, offsets = self.width, self.moved(places.base, places.start), places.offsets
-        pointers = self.emit(f"getelementptr i8, ptr {pointer}, {type_of(INDEX, width)} {offsets}")
-        everywhere = type_of(BOOL, width), literal(True, BOOL, width)
-        return [(f"<{width} x ptr>", pointers), ("i32", "1"), everywhere]
 
     def _suffix(self, dtype: str) -> str:
         scalar = ("f" if dtype[0] == "f" else "i") + str(8 * stored_bytes(dtype))

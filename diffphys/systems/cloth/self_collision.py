@@ -72,7 +72,7 @@ def find_self_contacts(
     surfaces: SelfCollisionMesh, pairs: SelfCollisionPairs, position: Vec3
 ) -> Iterator[SelfContacts]:
     """Yield the contacts of the candidate `pairs`, and then those between the wings of hinges."""
-    used = (np.arange(surfaces.slots) < pairs.count)[None]
+    used = (np.arange(surfaces.slots) < pairs.length)[None]
     stencil = Stencil(pairs.corners[:, None], used, position.array.shape[-1], None)
     points = stencil.gather(position)
     s, t, *_ = vertex_triangle(*points)

@@ -1,8 +1,8 @@
 """Finds the vertex-triangle and edge-edge pairs that may collide. Nothing here has a gradient.
 
 Every vertex has a slot for the nearest triangle on each of its two sides, and every edge has one
-for the nearest edge that it crosses. The number of pairs is thus fixed, and cannot overflow. As
-with a Verlet list, the pairs are reused until the vertices have moved too far.
+for the nearest edge that it crosses. The number of pairs is thus bounded, and cannot overflow.
+As with a Verlet list, the near ones are reused until the vertices have moved too far.
 """
 
 from collections.abc import Callable
@@ -52,8 +52,8 @@ class SelfCollisionPairs(NamedTuple):
     """`(4, slots)`: the particles of a vertex and a triangle, or of two edges."""
     of_edges: Array
     """Whether each slot holds two edges."""
-    count: Array
-    """The slots in use, which are the first."""
+    length: Array
+    """The number of slots in use, which are the first."""
     position: Vec3
     """The positions of the particles at the time of the search."""
 
@@ -81,9 +81,9 @@ def refresh_pairs(
     def search() -> SelfCollisionPairs:
         found = _search(surfaces, thickness, rest, position)
         reach = (SEARCH_RADIUS + 2 * REFRESH_DISTANCE) * thickness[surfaces.vertices].max()
-        rows, _, count = compact(found.square < reach**2, surfaces.slots)
+        rows, _, length = compact(found.square < reach**2, surfaces.slots)
         of_edges = rows >= 2 * len(surfaces.vertices)
-        new = SelfCollisionPairs(gather_last(found.corners, rows), of_edges, count, position)
+        new = SelfCollisionPairs(gather_last(found.corners, rows), of_edges, length, position)
         return jax.tree.map(lambda kept, found: jnp.where(fresh, kept, found), old, new)
 
     return jax.lax.cond(any_world(~fresh), search, lambda: old)
@@ -121,7 +121,7 @@ def _search(surfaces: SelfCollisionMesh, thickness: Array, rest: Vec3, position:
 
     def from_seeds(routine: Routine, own: np.ndarray, seeds: Array, table: np.ndarray) -> Nearest:
         def nearest(rows: Array) -> Nearest:
-            query, chosen = gather_last((own.astype(np.int32), seeds), rows)
+            query, chosen = gather_last((jnp.asarray(own, np.int32), seeds), rows)
             return _nearest_element(routine, position, query, chosen, gather_last(table, chosen))
 
         return _only_for((seeds >= 0).any(0), nearest)
@@ -163,9 +163,9 @@ def _with_neighbours(
                 square = _square(routine, position, list(query), list(candidates))
                 return best.or_nearer(Nearest(jnp.concatenate([query, candidates]), square)), None
 
-            query = gather_last(own.astype(np.int32), rows)
+            query = gather_last(jnp.asarray(own, np.int32), rows)
             none = _nothing(len(rows), position.array.dtype)
-            return jax.lax.scan(visit, none, table.astype(np.int32))[0]
+            return jax.lax.scan(visit, none, jnp.asarray(table, np.int32))[0]
 
         return _only_for(gather_last(folded, own).any(0), nearest)
 

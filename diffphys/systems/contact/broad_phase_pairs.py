@@ -100,10 +100,10 @@ class BroadPhasePairs:
         near = (contact.gap.min(1) < reach_a + reach_b).reshape(used.shape)
         near = used & (near | (b >= search.broad.colliders.first_triangle))
         found = each_world(lambda flags: compact(flags, flags.size), near)
-        pairs = Pairs(a, b, found.count)
+        pairs = Pairs(a, b, found.length)
         places = jnp.where(pairs.used, deal(found.sources), -1)
-        items = from_list([own.reshape(COLOURS, -1) for own in (a, b)], places)
-        return Pairs(*(own.reshape(a.shape) for own in items), found.count), places
+        a, b = (from_list(own.reshape(COLOURS, -1), places).reshape(own.shape) for own in (a, b))
+        return Pairs(a, b, found.length), places
 
     def _matched(
         self, memory: ContactWarmStart, pairs: Pairs, candidates: Candidates

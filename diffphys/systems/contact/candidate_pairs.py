@@ -70,7 +70,7 @@ class CandidateSearch:
         old = old._replace(margins=old.margins - (moved.linear.length() + swing))
         skin = jnp.minimum(travel + MIN_SKIN * thickness, MAX_SKIN * thickness)
         solid = np.isin(np.arange(len(needed)), self.broad.rules.parts)[:, None]
-        expired = (solid & (old.margins < needed)).any(0)
+        expired = ((old.margins < needed) & solid).any(0)
 
         def searched() -> Candidates:
             return select_worlds(expired, self._searched(old, fixed, needed, skin), old)

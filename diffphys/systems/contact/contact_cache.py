@@ -59,12 +59,12 @@ class Pairs(NamedTuple):
 
     a: Array
     b: Array
-    count: Array
+    length: Array
 
     @property
     def used(self) -> Array:
         colours, lanes, _ = self.a.shape
-        return np.arange(colours * lanes).reshape(lanes, colours).T[..., None] < self.count
+        return self.length > np.arange(colours * lanes).reshape(lanes, colours).T[..., None]
 
 
 class Candidates(NamedTuple):
@@ -89,8 +89,8 @@ class PairList(NamedTuple):
     """This step's impacts on each body's shape, `(bodies, 4, worlds)`, if anything can break. It
     holds the sum of the normal impulses, and the sum of each times its arm from the centre of mass,
     in the body's axes."""
-    lasting: SpatialVector | None = None
-    """This step's `LASTING_IMPULSES`, if the state has that table."""
+    persistent: SpatialVector | None = None
+    """This step's `PERSISTENT_IMPULSES`, if the state has that table."""
     candidates: Candidates | None = None
 
 

@@ -116,7 +116,7 @@ class ManifoldUpdate:
         def visit(_: None, block: list[Array]) -> tuple[None, Contact]:
             return None, self.collide(poses, *block)
 
-        found = scan_first(visit, None, blocks, (listed.count + size - 1) // size)[1]
+        found = scan_first(visit, None, blocks, (listed.length + size - 1) // size)[1]
         found = jax.tree.map(
             lambda x: jnp.moveaxis(x[:, 0], -1, 1).reshape(-1, *x.shape[2:-1], 1), found
         )

@@ -88,14 +88,14 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
     ) -> ContactPoseData:
         ran = slot_time_fraction(data.slots, time_fraction) > 0
         impulse = self.substep_impulse(motion, data) * ran
-        return self._with_lasting(motion, with_received(data, impulse), impulse)
+        return self._with_persistent(motion, with_received(data, impulse), impulse)
 
-    def _with_lasting(
+    def _with_persistent(
         self, motion: Motion, data: ContactPoseData, impulse: ContactRows
     ) -> ContactPoseData:
-        """Add these impulses to each body's record of lasting contact, if one is kept."""
+        """Add these impulses to each body's record of persistent contact, if one is kept."""
         slots, contacts, memory = data
-        if not (memory.pair_list and memory.pair_list.lasting):
+        if not (memory.pair_list and memory.pair_list.persistent):
             return data
         loads = side_loads(contacts.points, *contacts.in_world(impulse))
         force, moment = contact_load(
@@ -103,8 +103,10 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
         )
         offset = motion.offset(self.bodies)
         assert offset
-        lasting = memory.pair_list.lasting.plus(SpatialVector(force, moment + offset.cross(force)))
-        pair_list = memory.pair_list._replace(lasting=lasting)
+        persistent = memory.pair_list.persistent.plus(
+            SpatialVector(force, moment + offset.cross(force))
+        )
+        pair_list = memory.pair_list._replace(persistent=persistent)
         return data._replace(memory=memory._replace(pair_list=pair_list))
 
     def carried(self, data: ContactPoseData) -> ContactWarmStart:

@@ -17,8 +17,8 @@ from diffphys.math.indexing import (
     scatter_add,
 )
 from diffphys.math.vectors import Vec3
-from diffphys.rigid.bodies import SpatialVector
-from diffphys.rigid.clusters import IMPACTS, LASTING_IMPULSES
+from diffphys.rigid.clusters import IMPACTS, PERSISTENT_IMPULSES
+from diffphys.rigid.solver.links import to_six_vector, to_spatial
 from diffphys.scene.fields import OVERFLOW
 from diffphys.scene.named_pytree import NamedPytree, Table
 from diffphys.scene.state import State
@@ -56,9 +56,9 @@ def unpack_contact(state: NamedPytree) -> ContactWarmStart:
         return memory
     impacts = jnp.zeros_like(tables[IMPACTS]) if IMPACTS in tables else None
     pair_list = PairList(tables[ITEMS], tables["flags"][OVERFLOW, None], impacts)
-    if LASTING_IMPULSES in tables:
-        none = SpatialVector.of(jnp.zeros_like(tables[LASTING_IMPULSES]))
-        pair_list = pair_list._replace(lasting=none)
+    if PERSISTENT_IMPULSES in tables:
+        none = to_spatial(jnp.zeros_like(tables[PERSISTENT_IMPULSES]))
+        pair_list = pair_list._replace(persistent=none)
     return into_lanes(memory, len(tables[ITEMS]) // COLOURS)._replace(pair_list=pair_list)
 
 
@@ -69,7 +69,11 @@ def pack_contact(state: NamedPytree, memory: ContactWarmStart) -> dict[str, Arra
         flags = state._tables["flags"].at[OVERFLOW].set(pair_list.overflow[0])
         tables = {ITEMS: pair_list.items, "flags": flags}
         tables |= {} if pair_list.impacts is None else {IMPACTS: pair_list.impacts}
-        tables |= {LASTING_IMPULSES: pair_list.lasting.array} if pair_list.lasting else {}
+        tables |= (
+            {PERSISTENT_IMPULSES: to_six_vector(pair_list.persistent)}
+            if pair_list.persistent
+            else {}
+        )
     return tables | {
         EARLY: memory.position_impulse.array,
         TOTAL: memory.total_impulse.array,

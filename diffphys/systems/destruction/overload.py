@@ -1,4 +1,4 @@
-"""Breaking the bonds that lasting loads overstress, at the end of a step. Worlds are last."""
+"""Breaking the bonds that persistent loads overstress, at the end of a step. Worlds are last."""
 
 import math
 
@@ -7,9 +7,10 @@ from jax import Array
 from diffphys.math.indexing import gather, scatter_add, scatter_min
 from diffphys.math.vectors import Vec3, without_gradient
 from diffphys.rigid.bodies import Motion, SpatialVector
-from diffphys.rigid.clusters import LASTING_IMPULSES
+from diffphys.rigid.clusters import PERSISTENT_IMPULSES
 from diffphys.rigid.forces import control_load
 from diffphys.rigid.model import Model
+from diffphys.rigid.solver.links import to_six_vector, to_spatial
 from diffphys.rigid.state import unpack_motion
 from diffphys.scene.controls import Control
 from diffphys.scene.named_pytree import fields_of
@@ -68,8 +69,8 @@ def _solve(
     def local(wrench: SpatialVector) -> SpatialVector:
         return SpatialVector(*map(axes.apply_transposed, gather(wrench, rows)))
 
-    contact = SpatialVector.of(tables[f"{name}.contact_load"])
-    now = local(SpatialVector.of(tables[LASTING_IMPULSES])).times(1 / dt)
+    contact = to_spatial(tables[f"{name}.contact_load"])
+    now = local(to_spatial(tables[PERSISTENT_IMPULSES])).times(1 / dt)
     contact = contact.plus(now.plus(contact, -1.0), -math.expm1(-dt / LOAD_TIME))
     weight = axes.apply_transposed(model.gravity) * model.bodies.mass[rows]
     applied = contact._replace(linear=contact.linear + weight)
@@ -83,14 +84,12 @@ def _solve(
     scale = applied._replace(
         linear=Vec3(abs(applied.linear.array) + abs(loads.linear.array) + least)
     )
-    strains = equilibrium(
-        beds, intact, free, loads, scale, SpatialVector.of(tables[f"{name}.strain"])
-    )
+    strains = equilibrium(beds, intact, free, loads, scale, to_spatial(tables[f"{name}.strain"]))
     stress = -scatter_min(-beds.peak_stress(strains) * intact, bonds, len(entry.bond_areas), 0.0)
     return {
         f"{name}.stress": abs(stress)[None],
-        f"{name}.strain": strains.array,
-        f"{name}.contact_load": contact.array,
+        f"{name}.strain": to_six_vector(strains),
+        f"{name}.contact_load": to_six_vector(contact),
     }
 
 

@@ -59,7 +59,7 @@ class Destructible(Body):
 
     `chunks=(4, 6)` cuts it into 4, and each of those into 6. A bond's strength is its area times
     `hardness`, and times `hardening` for each level that it lies below the first. The chunks are
-    the bodies "name_0", "name_1" and so on. With a `tensile_strength`, lasting loads break bonds
+    the bodies "name_0", "name_1" and so on. With a `tensile_strength`, persistent loads break bonds
     too. With a `pin_hardness`, each pin is a bond to the world.
     """
 

@@ -46,7 +46,7 @@ class DestructibleEntry(NamedTuple):
     breakable_pins: StaticArray
     """The chunks whose pins can break. Those are the last of the bonds."""
     patches: Patches | None
-    """Those of the `neighbours`, if lasting loads can break bonds."""
+    """Those of the `neighbours`, if persistent loads can break bonds."""
 
     @property
     def rows(self) -> np.ndarray:

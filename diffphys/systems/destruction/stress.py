@@ -1,4 +1,4 @@
-"""The stress in a destructible's bonds under lasting loads, by linear statics. Worlds are last.
+"""The stress in a destructible's bonds under persistent loads, by linear statics. Worlds are last.
 
 The chunks are rigid, and each patch between two of them is a bed of springs, as in Kawai's rigid
 body-spring model (1978). Young's modulus cancels from the stress, and is 1. All vectors are in the

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffphys.rigid.clusters import LASTING_IMPULSES
+from diffphys.rigid.clusters import PERSISTENT_IMPULSES
 from diffphys.rigid.model import Model, in_each_world
 from diffphys.rigid.observables import Readout
 from diffphys.rigid.stage import Integrator
@@ -57,7 +57,7 @@ class DestructionSystem(System[None]):
     def tables(self, topology: Topology) -> list[Table]:
         tables = [table for entry in self.entries for table in destructible_tables(entry)]
         if any(entry.patches for entry in self.entries):
-            tables.append(Table(LASTING_IMPULSES, (len(topology.bodies), 6)))
+            tables.append(Table(PERSISTENT_IMPULSES, (len(topology.bodies), 6)))
         return tables
 
     def controls(self, topology: Topology) -> Shapes:

@@ -1,4 +1,4 @@
-"""Lasting loads against beam theory, and pins that break. All tests share one scene."""
+"""Persistent loads against beam theory, and pins that break. All tests share one scene."""
 
 from functools import cache
 
