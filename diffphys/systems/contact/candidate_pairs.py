@@ -179,7 +179,6 @@ def from_list(tree: Tree, places: Array) -> Tree:
         apart = jnp.moveaxis(leaf.reshape(*leaf.shape[:-1], lanes, -1), -2, 1)
         return apart.reshape(-1, *apart.shape[2:])
 
-    rows = jnp.where(
-        places >= 0, jax.lax.rem(places, COLOURS) * lanes + jax.lax.div(places, COLOURS), -1
-    )
+    lane, colour = jnp.divmod(places, COLOURS)
+    rows = jnp.where(places >= 0, colour * lanes + lane, -1)
     return gather_or_zero(jax.tree.map(by_colour, tree), rows)
