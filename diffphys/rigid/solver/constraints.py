@@ -74,12 +74,13 @@ class AxisLaw(NamedTuple):
     """The linear rows of each axis: `impulses - gains (rate - reference)`, for several rows each.
 
     The reference is the target of any row whose gain is huge, so that this gain never multiplies a
-    rounding error.
+    rounding error. Where no row is that stiff, the reference is the rate.
     """
 
     reference: Array
     gains: Array
     impulses: Array
+    is_stiff: Array
 
 
 class LinearSolver(Protocol):

@@ -169,14 +169,15 @@ class TreeEquations:
         rates, varied = self.rates(x), {}
         for name, (mode, fixed) in modes.items():
             law = self.rows[name].law(mode, rates[name])
-            impulses = law.impulses - (law.gains - fixed.gains) * x.rows[name].deviation
+            deviation = jnp.where(law.is_stiff, x.rows[name].deviation, 0.0)
+            impulses = law.impulses - (law.gains - fixed.gains) * deviation
             varied[name] = RowMode(mode, law._replace(impulses=impulses))
         return varied
 
     def residual(self, x: TreeIterate, modes: RowModes, force: Array) -> TreeResidual:
         """`force` is the generalised impulse of the points, minus the change of momentum."""
         rates, rows, error = self.rates(x), {}, None
-        for name, (_, (reference, _, impulses)) in modes.items():
+        for name, (_, (reference, _, impulses, _)) in modes.items():
             impulse, own = total(impulses, 0), self.coupled.get(name)
             force += self._force(own, impulse) if own else padded(impulse, len(force))
             rows[name] = RowResidual(impulses - x.rows[name].impulses, reference - rates[name])

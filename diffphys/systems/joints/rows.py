@@ -101,7 +101,7 @@ def row_mode(
     """The active set at an iterate, and for each world by how much that violates the law."""
     impulse = total(impulses, 0)
     active = active_set(rows, rate, impulse, inverse_mass, bounded)
-    reference, gains, impulses = linear_law(rows, active, rate)
+    reference, gains, impulses, _ = linear_law(rows, active, rate)
     gain = total(gains, 0)
     surplus = total(impulses, 0) - impulse + gain * (reference - rate)
     return active, (jnp.abs(surplus) / (gain + 1 / inverse_mass + jnp.abs(impulse))).max(0)
@@ -112,10 +112,10 @@ def linear_law(rows: JointRow, active: ActiveSet, rate: Array) -> AxisLaw:
     gain = jnp.where(at_low | at_high, 0.0, rows.gain)
     low, high = (padded(own, len(gain)) for own in (rows.low, rows.high))
     force = jnp.where(at_high, high, jnp.where(at_low, low, rows.force))
-    reference = jnp.where(dominant.any(0), total(jnp.where(dominant, rows.target, 0.0), 0), rate)
-    return AxisLaw(
-        reference, gain, force + gain * jnp.where(dominant, 0.0, rows.target - reference)
-    )
+    is_stiff = dominant.any(0)
+    reference = jnp.where(is_stiff, total(jnp.where(dominant, rows.target, 0.0), 0), rate)
+    impulses = force + gain * jnp.where(dominant, 0.0, rows.target - reference)
+    return AxisLaw(reference, gain, impulses, is_stiff)
 
 
 def _rows_at_bounds(
