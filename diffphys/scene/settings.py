@@ -25,8 +25,8 @@ RIGID_ONLY = (
     "is for rigid bodies alone, as cloth, soft bodies and vehicles have solvers of their own"
 )
 CONTACT_MODELS_USING = {
-    "stiffness": ("penalty", "barrier"),
-    "damping": ("penalty",),
+    "stiffness": ("penalty", "barrier", "soft"),
+    "damping": ("penalty", "soft"),
     "margin": ("barrier",),
 }
 """For each contact setting, the contact models that use it."""
@@ -42,13 +42,14 @@ class Settings(Record):
     cloth_substeps: int | None = ruled(Count(high=10**6), None)
     gravity: Any = ruled(vector("m/s^2"), (0.0, 0.0, -9.81))
     integrator: str = ruled(Choice(INTEGRATORS), "verlet")
-    contact: str = ruled(Choice(("impulse", "penalty", "barrier")), "impulse")
+    contact: str = ruled(Choice(("impulse", "penalty", "barrier", "soft")), "impulse")
     contact_budget: int | None = ruled(Count(high=10**7), None)
     sweeps: int | None = ruled(Count(), None)
     restitution_threshold: float = ruled(Numbers("m/s", positive=True), 0.05)
     contact_stiffness: float | None = ruled(STIFFNESS, None)
     contact_damping: float | None = ruled(DAMPING, None)
     contact_margin: float | None = ruled(Numbers("m", positive=True), None)
+    gradient_margin: float | None = ruled(Numbers("m", positive=True), None)
     backend: str | None = ruled(Choice(BACKENDS), None)
 
     def chosen_backend(self) -> str:

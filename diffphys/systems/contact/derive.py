@@ -28,6 +28,7 @@ from diffphys.systems.contact.materials import MaterialTable, MaterialValues
 from diffphys.systems.contact.model import ContactModel
 from diffphys.systems.contact.near_pairs import NearPairs, common_routine
 from diffphys.systems.contact.penalty import PenaltyContact
+from diffphys.systems.contact.soft import SoftContact
 from diffphys.systems.contact.static_pairs import StaticPairs
 from diffphys.systems.contact.structure import ANGULAR_FRICTIONS, ContactStructure
 
@@ -35,6 +36,7 @@ MATERIAL_FIELDS = {
     "impulse": ("restitution",),
     "penalty": ("stiffness", "damping"),
     "barrier": ("stiffness",),
+    "soft": ("stiffness", "damping"),
 }
 """The material properties that each model needs for a pair, besides its friction coefficients."""
 SWEEPS_UNCOUPLED, SWEEPS_COUPLED, SWEEPS_PILE = 3, 12, 4
@@ -55,6 +57,14 @@ def derive_contact(structure: ContactStructure, model: Model) -> ContactModel | 
     """The contact model that the settings name, or None if no two shapes can touch."""
     if not structure.slots:
         return None
+    contact = _contact_model(structure, model)
+    if "gradient_margin" not in model.params:
+        return contact
+    margin = spread_to(column(model.wide_params, ["gradient_margin"]), model.bodies.mass.shape)
+    return replace(contact, gradient_margin=margin)
+
+
+def _contact_model(structure: ContactStructure, model: Model) -> ContactModel:
     params, topology, bodies = model.wide_params, model.topology, model.bodies
     h, margin = topology.h, column(params, ["contact_margin"])
     pair_source = _pair_source(structure, model, margin)
@@ -64,6 +74,8 @@ def derive_contact(structure: ContactStructure, model: Model) -> ContactModel | 
     shared = pair_source, bodies, h, model.islands, sweeps
     if structure.model == "barrier":
         return BarrierContact(*shared, spread_to(margin, bodies.mass.shape))
+    if structure.model == "soft":
+        return SoftContact(*shared, structure.newton)
     held = None
     if structure.newton:
         groups = model.islands.groups

@@ -111,7 +111,6 @@ class Newton(NamedTuple):
         last: ContactRows,
         applied: ContactRows | None = None,
     ) -> Constraints:
-        slots, contacts, _ = data
         # What the position pass has applied tells best which points touch and which slide.
         guess = applied * 2.0 if applied and self.h and self.jointed else last
         penalty, mass = self.weights(data)
@@ -125,45 +124,58 @@ class Newton(NamedTuple):
             mass=mass,
             active=problem.active,
             minimum=minimum,
-            material=slots.material,
+            material=data.slots.material,
         )
-        values = contacts.axes, contacts.points.arms, law
-        if not slots.from_broad_phase:
-            return PointConstraints(slots.sides, *values)
-        lanes, worlds = slots.sides[0].shape[1:]
-
-        def unfolded(leaf: Any) -> Any:
-            if not np.ndim(leaf):
-                return leaf
-            shape = len(slots.sides[0]), *leaf.shape[1:-1], lanes * worlds
-            return out_of_lanes(spread_to(leaf, shape), lanes)
-
-        sides = tuple(unfolded(side.reshape(len(side), 1, -1)) for side in slots.sides)
-        return PointConstraints(sides, *jax.tree.map(unfolded, values))
+        return point_constraints(data, law)
 
     def impulses(self, data: ContactPoseData, found: Array) -> ContactRows:
-        slots = data.slots
-        return ContactRows(
-            into_lanes(found, slots.sides[0].shape[1]) if slots.from_broad_phase else found
-        )
+        return from_points(data.slots, found)
 
     def weights(self, data: ContactPoseData) -> tuple[ContactRows, ContactRows]:
         """The penalty of each row, and the lighter side's mass or inertia along it."""
-        slots, bodies = data.slots, self.bodies
-        inverse = _larger_side(slots, bodies.inverse_mass)
-        light = 1 / jnp.where(inverse > 0, inverse, 1.0)
-        held = safe_math.at_least(_larger_side(slots, self.held), light)
+        scales, light = lighter_side(data.slots, self.bodies)
+        held = safe_math.at_least(_larger_side(data.slots, self.held), light)
         if self.h:
             load = total(data.memory.total_impulse.normal, 1)[:, None]
             held += safe_math.at_least(load, 0.0) / (TYPICAL_ACCELERATION * self.h)
-        penalty = jnp.minimum(self.factor * held, MAX_PENALTY * light)
-        scales = [jnp.ones_like(light)] * 3
-        if has_angular_rows(slots):
-            turning = total(bodies.inverse_inertia.array * np.eye(3)[..., None], (1, 2)) / 3
-            turning = _larger_side(slots, turning)
-            scales += [safe_math.divide(inverse, turning, turning > 0, 1.0)] * 3
-        rows = ContactRows(jnp.stack(broadcast(*scales), axis=2))
-        return rows * penalty, rows * light
+        return scales * jnp.minimum(self.factor * held, MAX_PENALTY * light), scales * light
+
+
+def point_constraints(data: ContactPoseData, law: CoulombLaw) -> PointConstraints:
+    """The contacts for Newton's method, which takes a broad phase's slots as one list."""
+    slots, contacts, _ = data
+    values = contacts.axes, contacts.points.arms, law
+    if not slots.from_broad_phase:
+        return PointConstraints(slots.sides, *values)
+    lanes, worlds = slots.sides[0].shape[1:]
+
+    def unfolded(leaf: Any) -> Any:
+        if not np.ndim(leaf):
+            return leaf
+        shape = len(slots.sides[0]), *leaf.shape[1:-1], lanes * worlds
+        return out_of_lanes(spread_to(leaf, shape), lanes)
+
+    sides = tuple(unfolded(side.reshape(len(side), 1, -1)) for side in slots.sides)
+    return PointConstraints(sides, *jax.tree.map(unfolded, values))
+
+
+def from_points(slots: ContactSlots, found: Array) -> ContactRows:
+    """The solution of `point_constraints`, in the layout of the slots."""
+    return ContactRows(
+        into_lanes(found, slots.sides[0].shape[1]) if slots.from_broad_phase else found
+    )
+
+
+def lighter_side(slots: ContactSlots, bodies: Bodies) -> tuple[ContactRows, Array]:
+    """For each row, the lighter side's mass or inertia along it over its mass; and that mass."""
+    inverse = _larger_side(slots, bodies.inverse_mass)
+    scales = [jnp.ones_like(inverse)] * 3
+    if has_angular_rows(slots):
+        turning = total(bodies.inverse_inertia.array * np.eye(3)[..., None], (1, 2)) / 3
+        turning = _larger_side(slots, turning)
+        scales += [safe_math.divide(inverse, turning, turning > 0, 1.0)] * 3
+    mass = 1 / jnp.where(inverse > 0, inverse, 1.0)
+    return ContactRows(jnp.stack(broadcast(*scales), axis=2)), mass
 
 
 def _larger_side(slots: ContactSlots, of_bodies: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The base classes of the contact models: one for all three, and one for the two iterative ones."""
+"""The base classes of the contact models: one for all, and one for those that are solved."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -17,6 +17,7 @@ from diffphys.math.vectors import Vec3
 from diffphys.rigid.bodies import Bodies, Motion, SpatialVector, gather_sides
 from diffphys.rigid.islands import Islands
 from diffphys.rigid.stage import Stage
+from diffphys.scene.controls import Control
 from diffphys.scene.fields import OVERFLOW
 from diffphys.scene.state import State
 from diffphys.systems.contact.contact_cache import (
@@ -26,6 +27,7 @@ from diffphys.systems.contact.contact_cache import (
     ContactWarmStart,
     PairSource,
 )
+from diffphys.systems.contact.gradient_margin import distant_load
 from diffphys.systems.contact.near_pairs import NearPairs
 from diffphys.systems.contact.points import (
     closing_speed,
@@ -47,6 +49,8 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
     h: float
     stored: tuple[np.ndarray, int] | None = field(default=None, kw_only=True)
     """If it has only some of the pairs: their slots in the state, and its points in each."""
+    gradient_margin: Array | None = field(default=None, kw_only=True)
+    """For each body, in m."""
 
     @property
     def swept(self) -> bool:
@@ -82,6 +86,10 @@ class ContactModel(Stage[ContactWarmStart, ContactPoseData]):
         contacts = prepare_constraints(slots, points, self.bodies, motion, self.swept)
         memory = match_contacts(slots, memory, points, keep_arms=self.stored is not None)
         return ContactPoseData(slots, contacts, memory)
+
+    def load(self, motion: Motion, data: ContactPoseData, control: Control) -> SpatialVector | None:
+        margin = self.gradient_margin
+        return None if margin is None else distant_load(data, self.bodies, margin)
 
     def end_substep(
         self, motion: Motion, data: ContactPoseData, time_fraction: Array

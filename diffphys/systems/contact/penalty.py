@@ -45,7 +45,11 @@ class PenaltyContact(ContactModel):
     def load(self, motion: Motion, data: ContactPoseData, control: Control) -> SpatialVector:
         force = self.substep_impulse(motion, data) * (1 / self.h)
         loads = side_loads(data.contacts.points, *data.contacts.in_world(force))
-        return contact_load(data.slots, loads, len(self.bodies.mass))
+        load, distant = (
+            contact_load(data.slots, loads, len(self.bodies.mass)),
+            super().load(motion, data, control),
+        )
+        return load.plus(distant) if distant else load
 
     def end_substep(
         self, motion: Motion, data: ContactPoseData, time_fraction: Array

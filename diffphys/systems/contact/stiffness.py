@@ -1,4 +1,4 @@
-"""The default stiffness and damping of penalty and barrier contact, and their stability limits."""
+"""The default stiffness and damping of the contact models, and the limits of penalty contact."""
 
 import math
 from dataclasses import replace
@@ -16,8 +16,8 @@ STABILITY_LIMIT = 1.0
 bounce lasts three substeps."""
 DEFAULT_OMEGA_H = 0.3
 """Angular frequency times h for the fastest contact, if no stiffness is given."""
-DEFAULT_DAMPING_RATIO = 0.04
-"""It is low because damping puts ripples into gradients."""
+DEFAULT_DAMPING_RATIOS = {"penalty": 0.04, "soft": 1.0}
+"""That of penalty contact is low because its damping puts ripples into gradients."""
 DEFAULT_MARGIN = 1e-3
 
 
@@ -31,7 +31,7 @@ def contact_defaults(structure: ContactStructure, params: Params, settings: Sett
         margin = settings.contact_margin or DEFAULT_MARGIN
         return replace(settings, contact_stiffness=stiffness, contact_margin=margin)
     if damping is None:
-        damping = 2 * DEFAULT_DAMPING_RATIO * math.sqrt(stiffness / inverse_mass)
+        damping = 2 * DEFAULT_DAMPING_RATIOS[settings.contact] * math.sqrt(stiffness / inverse_mass)
     return replace(settings, contact_stiffness=stiffness, contact_damping=damping)
 
 

@@ -19,7 +19,7 @@ ANGULAR_FRICTIONS = ("rolling_friction", "spinning_friction")
 @dataclass(frozen=True)
 class ContactStructure:
     model: str
-    """One of "impulse", "penalty" and "barrier"."""
+    """One of "impulse", "penalty", "barrier" and "soft"."""
     sweeps: int | None
     shapes: CollisionTopology
     budget: int | None
@@ -68,7 +68,7 @@ class ContactStructure:
     def for_topology(self, topology: Topology) -> "ContactStructure":
         """Choose Newton's method if bodies are coupled, and are few enough."""
         shapes, dynamic = self.shapes, topology.moves("dynamic").sum()
-        if self.model != "impulse" or not self.slots or shapes.breakable:
+        if self.model not in ("impulse", "soft") or not self.slots or shapes.breakable:
             return self
         parts = shapes.collision_filter.parts[np.array(shapes.pairs)]
         meet = dynamic > 1 if self.budget else shapes.collision_filter.dynamic[parts].all(1).any()

@@ -168,6 +168,7 @@ def _limits(values: _JointValues) -> JointLimits:
         limit_compliance=values.per_axis(["limit_compliance"], ropes),
         restitution=values.per_axis(["restitution"], 0.0),
         break_load=gather(break_load.reshape(-1, break_load.shape[-1]), values.axes // 3),
+        time_constant=values.optional("limit_time_constant"),
     )
 
 

@@ -10,10 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.rigid.damper import damper_share
 from diffphys.systems.joints.rows import STICKING_GAIN, JointRow, correctable_error, xpbd_row
 
 FAR = 1e9
 """The position given to a limit that does not exist."""
+IMPEDANCE = 0.95
+"""The share of a load that a limit with a time constant bears without yielding."""
 
 
 class JointLimits(NamedTuple):
@@ -24,6 +27,8 @@ class JointLimits(NamedTuple):
     restitution: Array
     break_load: Array
     """The force or torque that breaks the joint."""
+    time_constant: Array | None = None
+    """Above 0, a limit stops its axis over about this time, in s."""
 
 
 class JointMotors(NamedTuple):
@@ -67,6 +72,8 @@ class Limit(NamedTuple):
     """1 for an upper limit, -1 for a lower one, and 0 for a lock."""
     present: Array
     compliance: Array
+    gradual: Array | bool = False
+    """Whether it is a limit with a time constant."""
 
     @property
     def gap(self) -> Array:
@@ -74,8 +81,9 @@ class Limit(NamedTuple):
 
     @property
     def hard(self) -> Array:
-        """Whether it is a limit without compliance, at which an impact can occur."""
-        return self.present & (self.side != 0) & (self.compliance <= 0)
+        """Whether it is a limit that is not soft, at which an impact can occur."""
+        soft = (self.compliance > 0) | self.gradual
+        return self.present & (self.side != 0) & ~soft
 
     @property
     def reached(self) -> Array:
@@ -92,6 +100,7 @@ def nearest_limit(limits: JointLimits, position: Array, intact: Array) -> Limit:
         side=jnp.where(locked, 0, jnp.where(above, 1, -1)).astype(position.dtype),
         present=present,
         compliance=jnp.where(locked, limits.lock_compliance, limits.limit_compliance),
+        gradual=limits.time_constant is not None and ~locked & (limits.time_constant > 0),
     )
 
 
@@ -110,12 +119,36 @@ def limit_row(
     row's impulse exceeds the one that breaks the joint in a substep.
     """
     error = correctable_error(limit.error, limit.compliance, h, before_drift)
-    enabled = jnp.where(limit.hard, active, limit.present)
+    enabled = jnp.where(limit.hard, active, limit.present & ~jnp.asarray(limit.gradual))
     max_impulse = limits.break_load * h
     low = jnp.where(limit.side < 0, 0.0, -max_impulse)
     high = jnp.where(limit.side > 0, 0.0, max_impulse)
     row = xpbd_row(error, limit.compliance, inverse_mass, h, time_fraction * enabled)
     return row._replace(low=low, high=high)
+
+
+def with_gradual_limits(
+    row: JointRow,
+    limit: Limit,
+    time_constant: Array,
+    rate: Array,
+    mass: Array,
+    h: float,
+    span: Array,
+) -> JointRow:
+    """Fill in the rows of the limits that have a time constant. `rate` is that before the pass.
+
+    Beyond such a limit, an axis moves as a critically damped oscillator would, nearly whatever its
+    load. These are MuJoCo's soft constraints (Todorov 2014).
+    """
+    gradual = limit.present & limit.gradual & (span > 0)
+    phase = span / jnp.where(gradual, time_constant, 1.0)
+    target = (rate - phase**2 * limit.error / jnp.where(gradual, span, 1.0)) / (1 + phase) ** 2
+    impedance = IMPEDANCE * damper_share(-limit.gap, rate, h)
+    gain = mass * impedance / (1 - impedance)
+    return row._replace(
+        gain=jnp.where(gradual, gain, row.gain), target=jnp.where(gradual, target, row.target)
+    )
 
 
 def shift_bounds(row: JointRow, limit: Limit, impulse: Array | float) -> JointRow:

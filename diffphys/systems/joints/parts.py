@@ -148,10 +148,18 @@ class Moving(Joint):
 
 @dataclass(frozen=True, kw_only=True)
 class Limited(Moving):
-    """A joint with limits. They are hard, and bounce by `restitution`, unless made compliant."""
+    """A joint with limits. They are hard, and bounce by `restitution`, unless made soft."""
 
     limit_compliance: Any = _per_axis("m/N or rad/(N m)", low=0)
+    limit_time_constant: Any = _per_axis("s", low=0)
     restitution: float | None = ruled(RESTITUTION, None)
+
+    def _check_together(self) -> None:
+        super()._check_together()
+        if self.limit_time_constant is not None and self.limit_compliance is not None:
+            raise DiffphysError(
+                "Give either limit_compliance or limit_time_constant, and not both."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +173,7 @@ class Ranged(Limited):
         super()._check_together()
         check_range(self.lower, self.upper)
         if self.lower is None and self.upper is None and not isinstance(self, ConeTwist):
-            for name in ("limit_compliance", "restitution"):
+            for name in ("limit_compliance", "limit_time_constant", "restitution"):
                 if getattr(self, name) is not None:
                     raise DiffphysError(f"{name} would do nothing. Give lower or upper too.")
 

@@ -87,7 +87,7 @@ class JointPass:
         )
 
     def _driving_impulse(self, found: TreeSolution) -> Array | float:
-        """The impulse on each axis from efforts, springs, compliant limits and motors."""
+        """The impulse on each axis from efforts, springs, soft limits and motors."""
         joints, (limits, friction, motors, *_) = self.joints, self.joints.properties
         if found.impulses is None:
             return 0.0
@@ -97,7 +97,10 @@ class JointPass:
         if limits:
             locked = limits.lower == limits.upper
             compliance = jnp.where(locked, limits.lock_compliance, limits.limit_compliance)
-            impulse += jnp.where(compliance > 0, found.impulses[0], 0.0)
+            soft = compliance > 0
+            if limits.time_constant is not None:
+                soft |= ~locked & (limits.time_constant > 0)
+            impulse += jnp.where(soft, found.impulses[0], 0.0)
         if motors:
             impulse += found.impulses[bool(limits) + (friction is not None)]
         return impulse
@@ -173,6 +176,7 @@ def _axis_rows(
     h = joints.h
     intact, rows = joints.intact(coordinates), []
     span = time_fraction * intact * (h / 2)
+    before = on_axes(joints.forest, kinematics.to_solver_axes(coordinates.rate))
     if limits:
         limit = joints.nearest_limit(kinematics, coordinates)
         active = position_pass.limit_impulse != 0
@@ -181,6 +185,11 @@ def _axis_rows(
         row = limits_motors.limit_row(
             limits, limit, active, inverse_mass, h, time_fraction, phase.before_drift
         )
+        if limits.time_constant is not None:
+            mass = 1 / inverse_mass + (0.0 if armature is None else armature)
+            row = limits_motors.with_gradual_limits(
+                row, limit, limits.time_constant, before, mass, h, span
+            )
         # The velocity pass may undo a limit's push, so that correcting an error adds no speed.
         if not phase.before_drift:
             row = limits_motors.shift_bounds(row, limit, -position_pass.limit_impulse)
@@ -197,7 +206,6 @@ def _axis_rows(
         total_damping: Array | float = 0.0 if damping is None else damping
         if springs:
             total_damping += limits_motors.implicit_damping(springs.stiffness, inverse_mass, h)
-        before = on_axes(joints.forest, kinematics.to_solver_axes(coordinates.rate))
         implicit = (
             1.0
             if phase.before_drift
