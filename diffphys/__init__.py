@@ -1,6 +1,6 @@
 """A differentiable physics engine in JAX, with gradients that are true through contact."""
 
-from diffphys import rotations, view
+from diffphys import envs, rotations, view
 from diffphys.backend.fallback import Fallback
 from diffphys.fitting.fit import fit
 from diffphys.fitting.parameter_space import Free
@@ -121,6 +121,7 @@ __all__ = [
     "closest",
     "cloth_chain",
     "difference",
+    "envs",
     "fallbacks",
     "fit",
     "load",

@@ -31,6 +31,7 @@ HOLDS = {
     "fitting.md": lambda n: n["result"].values["ball.restitution"] == pytest.approx(0.8, abs=1e-3),
     "gradients.md": lambda n: n["gradient"]["ball.drag"] > 0,
     "joints.md": lambda n: n["swing"]["bead.position[2]"].min() < -0.199,
+    "learning.md": lambda n: n["slope"][0] == pytest.approx(0.1**2, rel=1e-3),
     "queries.md": lambda n: n["hit"].distance.tolist() == pytest.approx([0.6, 2]),
     "ragdolls.md": lambda n: n["positions"][:, 2].max() == pytest.approx(2.75),
     "recordings.md": lambda n: n["same"]["ball.position[2]"][0] == pytest.approx(1, abs=0.01),

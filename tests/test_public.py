@@ -62,7 +62,8 @@ def named():
 
 
 def public():
-    for prefix, module in (("", dp), ("rotations.", dp.rotations), ("view.", dp.view)):
+    modules = {"": dp, "rotations.": dp.rotations, "view.": dp.view, "envs.": dp.envs}
+    for prefix, module in modules.items():
         yield from (shown(prefix + name, getattr(module, name)) for name in module.__all__)
     for kind, members in MEMBERS.items():
         yield from (shown(f"{kind}.{m}", getattr(getattr(dp, kind), m)) for m in members.split())

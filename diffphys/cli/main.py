@@ -11,6 +11,7 @@ from diffphys.backend.cache import cache_folder
 from diffphys.cli.example import example_command
 from diffphys.cli.fit import fit_command
 from diffphys.cli.simulate import simulate_command
+from diffphys.cli.train import train_command
 from diffphys.cli.view import plot_command, view_command
 from diffphys.scene.errors import DiffphysError
 from diffphys.simulation.sharding import use_all_cores
@@ -18,7 +19,7 @@ from diffphys.simulation.sharding import use_all_cores
 CACHE_BYTES = 2**30
 
 app = typer.Typer(
-    help="Differentiable physics: simulate a scene, look at it, or fit it to recordings.",
+    help="Differentiable physics: simulate a scene, view it, fit it, or train a policy.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -27,6 +28,7 @@ app = typer.Typer(
 app.command("example")(example_command)
 app.command("simulate")(simulate_command)
 app.command("fit")(fit_command)
+app.command("train")(train_command)
 app.command("view")(view_command)
 app.command("plot")(plot_command)
 

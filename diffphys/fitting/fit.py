@@ -17,7 +17,6 @@ from diffphys.fitting.objective import Candidate, Objective
 from diffphys.fitting.observations import Observations, split_into_segments
 from diffphys.fitting.parameter_space import Free, ParameterSpace
 from diffphys.fitting.predict import check_one_world
-from diffphys.fitting.progress import progress_stage
 from diffphys.fitting.result import FitResult
 from diffphys.fitting.sensors import Sensor, check_sensors
 from diffphys.fitting.uncertainty import MIN_CLUSTERS
@@ -27,6 +26,7 @@ from diffphys.scene.errors import DiffphysError
 from diffphys.scene.schema import Choice, Count, Numbers
 from diffphys.scene.state import Params, State
 from diffphys.scene.trajectory import Trajectory
+from diffphys.view.progress import progress_stage
 
 MAX_LM_DIMENSION = 32
 """Up to this many free numbers, the default is a global search and then Levenberg-Marquardt."""

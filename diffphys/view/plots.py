@@ -110,6 +110,18 @@ def plot_losses(losses: Sequence[float]) -> bytes:
         return _encode_figure(figure, "png")
 
 
+def plot_learning_curves(curves: Mapping[str, np.ndarray], title: str) -> bytes:
+    """A PNG of returns by steps and by time. Each curve's rows are (steps, seconds, return)."""
+    with _subplots(1, 2) as (figure, grid):
+        for column, (axes, label) in enumerate(zip(grid[0], ("steps", "time (s)"), strict=True)):
+            for name, curve in curves.items():
+                axes.plot(curve[:, column], curve[:, 2], ".-", label=name)
+            axes.set(xlabel=label, ylabel="return")
+        grid[0, 0].legend()
+        figure.suptitle(title, fontsize=11)
+        return _encode_figure(figure, "png")
+
+
 @contextmanager
 def _subplots(rows: int, columns: int) -> Iterator[tuple["Figure", np.ndarray]]:
     """Yield a figure and its grid of axes. Meanwhile, dollar signs are not parsed as maths."""

@@ -1,4 +1,4 @@
-"""Shows the progress of a fit on standard error."""
+"""Shows the progress of a fit or of training on standard error."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,8 +7,10 @@ LOG_LINES = 5
 
 
 @contextmanager
-def progress_stage(title: str, shown: bool) -> Iterator[Callable[[float, float], None]]:
-    """Yield `report(done, loss)`, which updates a bar on a terminal, or else logs a few lines."""
+def progress_stage(
+    title: str, shown: bool, score: str = "loss"
+) -> Iterator[Callable[[float, float], None]]:
+    """Yield `report(done, value)`, which updates a bar on a terminal, or else logs a few lines."""
     from rich.console import Console
     from rich.progress import Progress, TextColumn
 
@@ -18,9 +20,9 @@ def progress_stage(title: str, shown: bool) -> Iterator[Callable[[float, float],
     with Progress(*columns, console=console, disable=not live) as bar:
         task = bar.add_task(title, total=1.0, note="compiling")
 
-        def report(done: float, loss: float) -> None:
+        def report(done: float, value: float) -> None:
             if not live and int(done * LOG_LINES) > int(bar.tasks[0].completed * LOG_LINES):
-                console.print(f"{title} {done:4.0%}  loss {loss:.4g}")
-            bar.update(task, completed=done, note=f"loss {loss:.4g}")
+                console.print(f"{title} {done:4.0%}  {score} {value:.4g}")
+            bar.update(task, completed=done, note=f"{score} {value:.4g}")
 
         yield report
