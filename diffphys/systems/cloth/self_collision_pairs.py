@@ -30,7 +30,7 @@ REFRESH_DISTANCE = 0.25
 """The search is repeated once a vertex has moved this many thicknesses relative to the mean."""
 TIE_BREAK = 1e-5
 """A relative bias for the first of two equally near elements, so that rounding does not decide."""
-SHARP_FOLD = 0.0
+SHARP_FOLD = 0.5
 """A hinge is folded sharply if the cosine between its triangles' normals is below this."""
 
 Routine = Callable[..., ClosestPoints]
