@@ -3,7 +3,7 @@
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,15 @@ import numpy as np
 from diffphys.envs.base import Env
 from diffphys.envs.evaluation import evaluate
 from diffphys.envs.policy import Policy, load_policy, write_policy
-from diffphys.envs.shac import Hyperparameters, Learner, Shac
 from diffphys.envs.tasks import TRAINING, make
 from diffphys.io.npz import read_archive, write_archive
 from diffphys.scene.atomic_io import PathLike, make_folder, write_file
 from diffphys.scene.errors import DiffphysError, located
 from diffphys.view.plots import plot_learning_curves
 from diffphys.view.progress import progress_stage
+
+if TYPE_CHECKING:
+    from diffphys.envs.shac import Learner, Shac
 
 KIND, CHECKPOINT = "training checkpoint", "checkpoint.npz"
 EVALUATIONS = 25
@@ -40,6 +42,8 @@ def train(env: Env | str, out: PathLike, *, progress: bool = False, **options: A
             the steps of the `horizon` (32) that one gradient covers; `discount` (0.99); and the
             first `learning_rate` (0.002), which falls linearly.
     """
+    from diffphys.envs.shac import Hyperparameters, Shac  # optax is slow to import
+
     name = env if isinstance(env, str) else type(env).__name__
     chosen = Hyperparameters(**(TRAINING.get(name, {}) | options)).checked()
     env = make(env) if isinstance(env, str) else env
@@ -70,7 +74,7 @@ def train(env: Env | str, out: PathLike, *, progress: bool = False, **options: A
     return load_policy(out)
 
 
-def _resumed(file: Path, shac: Shac, identity: dict[str, Any]) -> tuple[Learner, np.ndarray]:
+def _resumed(file: Path, shac: "Shac", identity: dict[str, Any]) -> tuple["Learner", np.ndarray]:
     """The learner and its curve so far. Another run's files are never overwritten."""
     if not file.exists():
         return jax.jit(shac.start)(), np.zeros((0, len(COLUMNS)))

@@ -52,7 +52,7 @@ CASES = {
         dp.Force("f", lambda *_: {"ball.push": (0, 0, 1)})
     ),
     'unknown key "substep". Did you mean "substeps"': beside_a_ball(substep=2),
-    "contact is 'soft', but must be one of": beside_a_ball(contact="soft"),
+    "contact is 'wet', but must be one of": beside_a_ball(contact="wet"),
     'Set contact="penalty"': beside_a_ball(contact_stiffness=1e4),
     "Lower it to 9.12e+05 or less, or raise substeps to 42": beside_a_ball(
         contact="penalty", contact_stiffness=1e8

@@ -61,6 +61,7 @@ def test_friction_holds_without_creep_and_then_is_coulombs(method):
     assert speed(0.7) == pytest.approx(0.2 * G, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_gradient_margin_changes_no_motion_and_feels_a_near_miss():
     """A ball hangs 2 cm over the floor. Its height then obeys z'' = -(10 / margin) e^-1 z."""
     parts = dp.Plane("floor"), dp.Body("ball", dp.Sphere(0.1), position=(0, 0, 0.12))
