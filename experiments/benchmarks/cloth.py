@@ -70,7 +70,7 @@ def against_flex() -> None:
     engines = {f"MuJoCo ({solver})": with_mujoco(flex(solver)) for solver in ("CG", "Newton")}
     engines |= {
         f"diffphys at {k} N/m, substeps={n}": with_diffphys(k, n)
-        for k, n in ((10, 4), (10, 1), (2000, 4))
+        for k, n in ((10, 4), (10, 1), (200, 4), (2000, 4))
     }
     turns = [{name: timed(run) for name, run in engines.items()} for _ in range(TURNS + 1)]
     rates = {name: STEPS / min(turn[name][0] for turn in turns) for name in engines}
