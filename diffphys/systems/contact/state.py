@@ -66,6 +66,9 @@ def pack_contact(state: NamedPytree, memory: ContactWarmStart) -> dict[str, Arra
     tables = {}
     if pair_list := memory.pair_list:
         memory = out_of_lanes(memory.of_slots, len(pair_list.items) // COLOURS)
+        # A pair that is apart may have a kept manifold, whose arms are out of date.
+        loaded = (memory.total_impulse.normal != 0) | (memory.position_impulse.normal != 0)
+        memory = memory._replace(arm=memory.arm * loaded.any(1, keepdims=True))
         flags = state._tables["flags"].at[OVERFLOW].set(pair_list.overflow[0])
         tables = {ITEMS: pair_list.items, "flags": flags}
         tables |= {} if pair_list.impacts is None else {IMPACTS: pair_list.impacts}
