@@ -4,20 +4,20 @@ Contact forces are left out of both. The models are read from the installed pack
 """
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from diffphys import rotations
 from diffphys.envs.base import Env, Ranges
 from diffphys.envs.extras import import_gymnasium
+from diffphys.envs.gymnasium_tasks import Task
 from diffphys.io.robots.robot import Robot
+from diffphys.rigid.parts import Plane
 from diffphys.robotics.joint_space import JointSpace
 from diffphys.scene.errors import DiffphysWarning
 from diffphys.scene.parts import Part
@@ -28,93 +28,6 @@ LIMIT_TIME_CONSTANT = 0.02
 """MuJoCo's default, in s."""
 FAILURE_WIDTH = 0.1
 """The derivative of `done` is that of a logistic step of this width, in a range's half widths."""
-
-
-@dataclass(frozen=True)
-class Task:
-    file: str
-    dt: float
-    """The length of one step, in s."""
-    substeps: int
-    contact: tuple[float, float]
-    """The stiffness and damping that come nearest to the model's soft contact in MuJoCo."""
-    hidden: int = 1
-    """How many of the first positions are not observed."""
-    max_velocity: float = np.inf
-    """Observed velocities are clipped to this."""
-    healthy: Mapping[int, tuple[float, float]] = field(default_factory=dict)
-    """The range in which an episode goes on, for some of the generalised positions."""
-    healthy_reward: float = 1.0
-    forward_weight: float = 1.0
-    control_cost: float = 1e-3
-    noise: float = 5e-3
-    """The half width of the uniform noise on the first positions and velocities."""
-    normal_velocities: bool = False
-    """Whether `noise` is the standard deviation of the velocities instead."""
-
-
-TASKS = {
-    "cartpole": Task(
-        "inverted_pendulum",
-        dt=0.04,
-        substeps=4,
-        contact=(2e4, 600),
-        hidden=0,
-        healthy={1: (-0.2, 0.2)},
-        forward_weight=0,
-        control_cost=0,
-        noise=0.01,
-    ),
-    "hopper": Task(
-        "hopper",
-        dt=0.008,
-        substeps=2,
-        contact=(2e4, 600),
-        max_velocity=10,
-        healthy={1: (0.7, np.inf), 2: (-0.2, 0.2)},
-    ),
-    "walker": Task(
-        "walker2d_v5",
-        dt=0.008,
-        substeps=2,
-        contact=(1e5, 1500),
-        max_velocity=10,
-        healthy={1: (0.8, 2), 2: (-1, 1)},
-    ),
-    "half_cheetah": Task(
-        "half_cheetah",
-        dt=0.05,
-        substeps=5,
-        contact=(2e4, 300),
-        healthy_reward=0,
-        control_cost=0.1,
-        noise=0.1,
-        normal_velocities=True,
-    ),
-    "ant": Task(
-        "ant",
-        dt=0.05,
-        substeps=5,
-        contact=(1e4, 100),
-        hidden=2,
-        healthy={2: (0.2, 1)},
-        control_cost=0.5,
-        noise=0.1,
-        normal_velocities=True,
-    ),
-    "humanoid": Task(
-        "humanoid",
-        dt=0.015,
-        substeps=3,
-        contact=(3e4, 600),
-        hidden=2,
-        healthy={2: (1, 2)},
-        healthy_reward=5,
-        forward_weight=1.25,
-        control_cost=0.1,
-        noise=0.01,
-    ),
-}
 
 
 class Locomotion(Env):
@@ -132,11 +45,11 @@ class Locomotion(Env):
             parts = Robot(folder / f"{task.file}.xml").parts()
         defaults: dict[str, Any] = {"dt": task.dt, "substeps": task.substeps}
         if soft:
-            parts = list(map(_with_soft_limits, parts))
-        if soft and settings.get("contact", "soft") == "soft":
+            parts = [_as_in_mujoco(part, task.margin) for part in parts]
+        if soft and "contact" not in settings:
             stiffness, damping = task.contact
             defaults |= {
-                "contact": "soft",
+                "contact": "pyramidal",
                 "contact_stiffness": stiffness,
                 "contact_damping": damping,
             }
@@ -227,7 +140,9 @@ class Humanoid(Locomotion):
         )
 
 
-def _with_soft_limits(part: Any) -> Part:
+def _as_in_mujoco(part: Any, margin: float) -> Part:
+    if isinstance(part, Plane):
+        return replace(part, offset=margin)
     if not hasattr(part, "limit_time_constant") or getattr(part, "lower", None) is None:
         return part
     return replace(part, limit_time_constant=LIMIT_TIME_CONSTANT)

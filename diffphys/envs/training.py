@@ -12,7 +12,7 @@ import numpy as np
 from diffphys.envs.base import Env
 from diffphys.envs.evaluation import evaluate
 from diffphys.envs.policy import Policy, load_policy, write_policy
-from diffphys.envs.tasks import TRAINING, make
+from diffphys.envs.tasks import TRAINING, for_training, make
 from diffphys.io.npz import read_archive, write_archive
 from diffphys.scene.atomic_io import PathLike, make_folder, write_file
 from diffphys.scene.errors import DiffphysError, located
@@ -30,7 +30,14 @@ EVALUATION_SEED = 2**31 - 1
 COLUMNS = "steps", "seconds", "return"
 
 
-def train(env: Env | str, out: PathLike, *, progress: bool = False, **options: Any) -> Policy:
+def train(
+    env: Env | str,
+    out: PathLike,
+    *,
+    evaluation_env: Env | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Policy:
     """Train a policy by the gradients of the physics, and return the best that was evaluated.
 
     The folder `out` gets `policy.npz`, `curve.csv`, `curve.png` and `checkpoint.npz`. A second call
@@ -38,6 +45,8 @@ def train(env: Env | str, out: PathLike, *, progress: bool = False, **options: A
 
     Args:
         env: an environment, or the name of a built-in task, which has defaults of its own.
+        evaluation_env: the environment in which policies are evaluated, such as one without the
+            disturbances of training. By default it is `env`.
         options: `steps` of the environment in all (2,000,000); `seed` (0); the `worlds` (64) and
             the steps of the `horizon` (32) that one gradient covers; `discount` (0.99); and the
             first `learning_rate` (0.002), which falls linearly.
@@ -46,7 +55,9 @@ def train(env: Env | str, out: PathLike, *, progress: bool = False, **options: A
 
     name = env if isinstance(env, str) else type(env).__name__
     chosen = Hyperparameters(**(TRAINING.get(name, {}) | options)).checked()
-    env = make(env) if isinstance(env, str) else env
+    if isinstance(env, str):
+        plain = make(env)
+        env, evaluation_env = for_training(env, plain), evaluation_env or plain
     if not isinstance(env, Env):
         raise DiffphysError(f"Expected an Env or a task's name, but got {type(env).__name__}.")
     make_folder(out := Path(out))
@@ -60,7 +71,9 @@ def train(env: Env | str, out: PathLike, *, progress: bool = False, **options: A
         while (done := int(learner.iteration)) < total:
             for _ in range(count := min(-(-total // EVALUATIONS), total - done)):
                 learner = jax.block_until_ready(improve(learner))
-            score = float(evaluate(env, learner.policy, seed=EVALUATION_SEED).mean())
+            score = float(
+                evaluate(evaluation_env or env, learner.policy, seed=EVALUATION_SEED).mean()
+            )
             if not score <= np.nanmax(curve[:, 2], initial=-np.inf):
                 write_policy(out, learner.policy)
             steps = (done + count) * chosen.worlds * chosen.horizon

@@ -25,8 +25,8 @@ RIGID_ONLY = (
     "is for rigid bodies alone, as cloth, soft bodies and vehicles have solvers of their own"
 )
 CONTACT_MODELS_USING = {
-    "stiffness": ("penalty", "barrier", "soft"),
-    "damping": ("penalty", "soft"),
+    "stiffness": ("penalty", "barrier", "soft", "pyramidal"),
+    "damping": ("penalty", "soft", "pyramidal"),
     "margin": ("barrier",),
 }
 """For each contact setting, the contact models that use it."""
@@ -42,7 +42,7 @@ class Settings(Record):
     cloth_substeps: int | None = ruled(Count(high=10**6), None)
     gravity: Any = ruled(vector("m/s^2"), (0.0, 0.0, -9.81))
     integrator: str = ruled(Choice(INTEGRATORS), "verlet")
-    contact: str = ruled(Choice(("impulse", "penalty", "barrier", "soft")), "impulse")
+    contact: str = ruled(Choice(("impulse", "penalty", "barrier", "soft", "pyramidal")), "impulse")
     contact_budget: int | None = ruled(Count(high=10**7), None)
     sweeps: int | None = ruled(Count(), None)
     restitution_threshold: float = ruled(Numbers("m/s", positive=True), 0.05)

@@ -28,9 +28,9 @@ def build(
         parts: bodies, planes, springs, joints and so on, or lists of them.
         keyframe: the name of a `Keyframe` among the parts, whose values the scene starts with.
         settings: `dt` (1/240 s), `substeps` (4), `gravity` ((0, 0, -9.81) m/s^2), `integrator`
-            ("verlet"), `contact` ("impulse", "penalty", "barrier" or "soft"), `sweeps`,
-            `contact_budget`, `restitution_threshold` (0.05 m/s), `contact_stiffness` (N/m),
-            `contact_damping` (N s/m), `contact_margin` (m), `gradient_margin` (none, or m),
+            ("verlet"), `contact` ("impulse", "penalty", "barrier", "soft" or "pyramidal"),
+            `sweeps`, `contact_budget`, `restitution_threshold` (0.05 m/s), `contact_stiffness`
+            (N/m), `contact_damping` (N s/m), `contact_margin` (m), `gradient_margin` (none, or m),
             `cloth_substeps` and `backend` ("auto", "native" or "xla"). Those with no default here
             are chosen for the scene.
     """

@@ -28,6 +28,7 @@ from diffphys.systems.contact.materials import MaterialTable, MaterialValues
 from diffphys.systems.contact.model import ContactModel
 from diffphys.systems.contact.near_pairs import NearPairs, common_routine
 from diffphys.systems.contact.penalty import PenaltyContact
+from diffphys.systems.contact.pyramidal import PyramidalContact
 from diffphys.systems.contact.soft import SoftContact
 from diffphys.systems.contact.static_pairs import StaticPairs
 from diffphys.systems.contact.structure import ANGULAR_FRICTIONS, ContactStructure
@@ -37,6 +38,7 @@ MATERIAL_FIELDS = {
     "penalty": ("stiffness", "damping"),
     "barrier": ("stiffness",),
     "soft": ("stiffness", "damping"),
+    "pyramidal": ("stiffness", "damping"),
 }
 """The material properties that each model needs for a pair, besides its friction coefficients."""
 SWEEPS_UNCOUPLED, SWEEPS_COUPLED, SWEEPS_PILE = 3, 12, 4
@@ -76,6 +78,8 @@ def _contact_model(structure: ContactStructure, model: Model) -> ContactModel:
         return BarrierContact(*shared, spread_to(margin, bodies.mass.shape))
     if structure.model == "soft":
         return SoftContact(*shared, structure.newton)
+    if structure.model == "pyramidal":
+        return PyramidalContact(*shared, structure.newton)
     held = None
     if structure.newton:
         groups = model.islands.groups

@@ -12,7 +12,7 @@ from diffphys.backend.operations import broadcast, spread_to, total
 from diffphys.math import safe_math
 from diffphys.math.indexing import into_lanes, out_of_lanes
 from diffphys.rigid.bodies import Bodies, SpatialVector, gather_sides
-from diffphys.rigid.solver.constraints import Constraints, PointConstraints
+from diffphys.rigid.solver.constraints import Constraints, PointConstraints, PointLaw
 from diffphys.systems.contact import solver
 from diffphys.systems.contact.contact_cache import ContactRows, ContactSlots
 from diffphys.systems.contact.coulomb import CoulombLaw
@@ -141,7 +141,7 @@ class Newton(NamedTuple):
         return scales * jnp.minimum(self.factor * held, MAX_PENALTY * light), scales * light
 
 
-def point_constraints(data: ContactPoseData, law: CoulombLaw) -> PointConstraints:
+def point_constraints(data: ContactPoseData, law: PointLaw[Any]) -> PointConstraints:
     """The contacts for Newton's method, which takes a broad phase's slots as one list."""
     slots, contacts, _ = data
     values = contacts.axes, contacts.points.arms, law

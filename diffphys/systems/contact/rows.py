@@ -61,6 +61,8 @@ class ContactConstraints(NamedTuple):
     """The contact frame of each point: its normal and two tangents."""
     swept: SweptRows | None
     """What sweeps and penalty contact need besides."""
+    speed_before: ContactRows | None = None
+    """The velocity along each row before the half kick, for a law that resists acceleration."""
 
     @property
     def weights(self) -> MassWeights:

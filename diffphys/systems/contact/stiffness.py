@@ -16,7 +16,7 @@ STABILITY_LIMIT = 1.0
 bounce lasts three substeps."""
 DEFAULT_OMEGA_H = 0.3
 """Angular frequency times h for the fastest contact, if no stiffness is given."""
-DEFAULT_DAMPING_RATIOS = {"penalty": 0.04, "soft": 1.0}
+DEFAULT_DAMPING_RATIOS = {"penalty": 0.04, "soft": 1.0, "pyramidal": 1.0}
 """That of penalty contact is low because its damping puts ripples into gradients."""
 DEFAULT_MARGIN = 1e-3
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from diffphys.collision.narrow_phase import MANIFOLD_POINTS
 from diffphys.rigid.collision_topology import CollisionTopology
+from diffphys.scene.errors import DiffphysError
 from diffphys.scene.topology import Topology
 from diffphys.systems.contact.groups import PairGroup, split_pairs
 from diffphys.systems.contact.static_pairs import PairLayout, PairSide, color_pairs
@@ -19,7 +20,7 @@ ANGULAR_FRICTIONS = ("rolling_friction", "spinning_friction")
 @dataclass(frozen=True)
 class ContactStructure:
     model: str
-    """One of "impulse", "penalty", "barrier" and "soft"."""
+    """The setting `contact`."""
     sweeps: int | None
     shapes: CollisionTopology
     budget: int | None
@@ -68,10 +69,27 @@ class ContactStructure:
     def for_topology(self, topology: Topology) -> "ContactStructure":
         """Choose Newton's method if bodies are coupled, and are few enough."""
         shapes, dynamic = self.shapes, topology.moves("dynamic").sum()
+        coordinates = 6 * dynamic - sum(6 - link.axes for link in topology.links)
+        if self.model == "pyramidal" and self.slots:
+            self._check_pyramidal(coordinates)
+            return replace(self, newton=bool(dynamic), jointed=frozenset(topology.linked_bodies))
         if self.model not in ("impulse", "soft") or not self.slots or shapes.breakable:
             return self
         parts = shapes.collision_filter.parts[np.array(shapes.pairs)]
         meet = dynamic > 1 if self.budget else shapes.collision_filter.dynamic[parts].all(1).any()
-        coordinates = 6 * dynamic - sum(6 - link.axes for link in topology.links)
         newton = bool((topology.links or meet) and coordinates <= MAX_COORDINATES)
         return replace(self, newton=newton, jointed=frozenset(topology.linked_bodies))
+
+    def _check_pyramidal(self, coordinates: int) -> None:
+        """Only Newton's method solves pyramidal contact, and only along three rows."""
+        obstacles = {
+            f"{coordinates} degrees of freedom, as its limit is {MAX_COORDINATES}": (
+                coordinates > MAX_COORDINATES
+            ),
+            "breakable bodies": self.shapes.breakable,
+            "rolling or spinning friction": self.angular_friction,
+        }
+        if found := [what for what, present in obstacles.items() if present]:
+            raise DiffphysError(
+                f'contact="pyramidal" does not work with {found[0]}. Set contact="soft".'
+            )
