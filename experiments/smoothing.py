@@ -3,12 +3,14 @@
     pip install ".[envs]"
     python experiments/smoothing.py [TASK ...]
 
-The objective is the mean return of a short run under noisy actions, as a function of an offset that
-is added to all of them. Its true gradient is estimated from the returns alone, by antithetic
-sampling (Suh et al. 2022), and the engine's gradients of single worlds are compared with it.
+The objective is the torso's mean speed in a short run under noisy actions, as a function of a noisy
+offset that is added to all of them. Its true gradient is estimated from the speeds alone, by
+antithetic sampling. The engine's gradients are compared with that, as by Suh et al. (2022).
 """
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -22,29 +24,26 @@ CHOICES = {
     "hard": {"soft": False},
     "hard, gradient_margin 1 cm": {"soft": False, "gradient_margin": 0.01},
     "soft limits": {"contact": "impulse"},
-    "soft limits, soft contact": {"contact": "soft"},
+    "soft limits, soft contact": {"contact": "soft", "contact_stiffness": 1.5e4},
     "soft limits, pyramidal contact": {},
 }
 
 
-def short_return(env: envs.Env, horizon: int, offset: jax.Array, key: jax.Array) -> jax.Array:
-    """The run goes on after a failure, and the reward for being healthy is left out."""
+def mean_speed(env: envs.Env, horizon: int, offset: jax.Array, key: jax.Array) -> jax.Array:
     start, noise = jax.random.split(key)
 
     def step(state: envs.EnvState, action: jax.Array) -> tuple[envs.EnvState, jax.Array]:
         state = env.step(state, action)
-        return state, state.reward + jax.lax.stop_gradient(state.done)
+        return state, state.pipeline_state["torso.velocity[0]"]
 
     actions = offset + NOISE * jax.random.normal(noise, (horizon, env.action_size))
-    return jax.lax.scan(step, env.reset(start), actions)[1].sum()
+    return jax.lax.scan(step, env.reset(start), actions)[1].mean()
 
 
 def compare(env: envs.Env, horizon: int) -> str:
-    def objective(offset: jax.Array, key: jax.Array) -> jax.Array:
-        """The cost of the actions is left out too, since it does not pass through the physics."""
-        return short_return(env, horizon, offset, key)
+    objective = partial(mean_speed, env, horizon)
 
-    def in_batches(function: object, *columns: jax.Array) -> np.ndarray:
+    def in_batches(function: Callable[..., jax.Array], *columns: jax.Array) -> np.ndarray:
         batched, starts = jax.jit(jax.vmap(function)), range(0, len(columns[0]), BATCH)
         return np.concatenate([batched(*(c[i : i + BATCH] for c in columns)) for i in starts])
 
@@ -62,8 +61,6 @@ def compare(env: envs.Env, horizon: int) -> str:
         "deviation of one world": np.linalg.norm(slopes.std(0)) / size,
         "of one sampled pair": np.linalg.norm(samples.std(0)) / size,
         "99th percentile over median": np.percentile(norms, 99) / np.median(norms),
-        "size": size,
-        "cos": clipped.mean(0) @ truth / size / np.linalg.norm(clipped.mean(0)),
     }
     return ", ".join(f"{name} {value:.3g}" for name, value in figures.items())
 

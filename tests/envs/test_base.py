@@ -1,4 +1,4 @@
-"""An environment of a user's own: a puck that is pushed towards the origin."""
+"""The base of environments, Gymnasium's interface and the trainer, on a puck."""
 
 import subprocess
 import sys
@@ -11,33 +11,12 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
-from scipy.linalg import solve_discrete_are
+from support.puck import DT, MASS, Puck, least_cost
 
 import diffphys as dp
 from diffphys import envs
 
-DT, MASS, COST, KEY = 0.1, 2.0, 0.05, jax.random.key(0)
-SCENE = dp.build(dp.Body("puck", dp.Sphere(0.1), mass=MASS), gravity=(0, 0, 0), dt=DT / 2)
-
-
-class Puck(envs.Env):
-    def __init__(self, actions=None, **options):
-        options = {"action_repeat": 2, "episode_length": 40} | options
-        super().__init__(*SCENE, actions or {"puck.force[0]": (-8, 8)}, **options)
-
-    def start(self, key, params):
-        return dp.reset(
-            self.state, params, {"puck.position[0]": jax.random.uniform(key, minval=-1)}
-        )
-
-    def observe(self, state, params, action):
-        return jnp.array([state["puck.position[0]"], state["puck.velocity[0]"]])
-
-    def reward(self, before, after, params, action):
-        return -(before["puck.position[0]"] ** 2) - COST * action[0] ** 2
-
-    def failed(self, state, params):
-        return jnp.abs(state["puck.position[0]"]) > 30
+KEY = jax.random.key(0)
 
 
 def test_an_action_is_clipped_and_repeated_and_has_its_gradient():
@@ -118,10 +97,7 @@ def test_importing_diffphys_does_not_import_gymnasium():
 def test_training_nears_the_linear_quadratic_optimum_and_resumes_exactly(tmp_path, monkeypatch):
     env, options = Puck(), {"steps": 200_000, "worlds": 32, "horizon": 16}
     policy = envs.train(env, tmp_path / "whole", **options)
-    a, b = np.array([[1, DT], [0, 1]]), np.array([[DT**2 / 2], [DT]]) / MASS
-    # The start is uniform between -1 and 1, so its mean square is 1/3.
-    least = solve_discrete_are(a, b, np.diag([1.0, 0]), [[COST]])[0, 0] / 3
-    assert -envs.evaluate(env, policy, 4096).mean() == pytest.approx(least, rel=0.1)
+    assert -envs.evaluate(env, policy, 4096).mean() == pytest.approx(least_cost(), rel=0.1)
 
     calls = iter(range(5))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
@@ -135,3 +111,11 @@ def test_training_nears_the_linear_quadratic_optimum_and_resumes_exactly(tmp_pat
         for own in ("whole", "parts")
     )
     assert whole[:, [0, 2]].tolist() == parts[:, [0, 2]].tolist()
+
+
+@pytest.mark.slow
+def test_policies_are_judged_in_the_evaluation_environment(tmp_path):
+    pushed, short = Puck(disturb={"puck.force[0]": (20, 30)}), Puck(episode_length=1)
+    envs.train(pushed, tmp_path, evaluation_env=short, steps=64, worlds=8, horizon=4)
+    # One step costs the start's square, at most 1, and what an untrained policy's action costs.
+    assert (np.loadtxt(tmp_path / "curve.csv", delimiter=",", skiprows=1)[:, 2] > -1).all()
