@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from brax.training.agents.ppo import networks, train
 
@@ -75,6 +76,6 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("out/policies"))
     given = parser.parse_args()
     # Brax 0.14.2 calls this function, which jax 0.10 has removed. This stand-in is for one device.
-    jax.device_put_replicated = lambda tree, _: jax.tree.map(lambda x: np.asarray(x)[None], tree)
+    jax.device_put_replicated = lambda tree, _: jax.tree.map(lambda x: jnp.asarray(x)[None], tree)
     for name in given.tasks:
         compare(name, given.steps, given.out)

@@ -1,7 +1,7 @@
 """Brax's own trainer, on an environment of a user's own."""
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import pytest
 from support.puck import Puck, least_cost
 
@@ -12,7 +12,7 @@ def test_braxs_ppo_trains_on_it(monkeypatch):
     from brax.training.agents.ppo.train import train
 
     def replicated(tree, devices):
-        return jax.tree.map(lambda leaf: np.stack([leaf] * len(devices)), tree)
+        return jax.tree.map(lambda leaf: jnp.stack([leaf] * len(devices)), tree)
 
     monkeypatch.setitem(vars(jax), "device_put_replicated", replicated)  # jax 0.10 has removed it
     options = {"num_envs": 64, "batch_size": 16, "num_minibatches": 4, "learning_rate": 1e-3}

@@ -16,6 +16,7 @@ from jax import Array
 
 from diffphys.backend.operations import product, total
 from diffphys.math import safe_math
+from diffphys.math.vectors import Mat3, Vec3, select
 from diffphys.rigid.bodies import Motion
 from diffphys.rigid.damper import damper_share
 from diffphys.rigid.solver.constraints import Constraints, PointLaw
@@ -26,8 +27,17 @@ from diffphys.systems.contact.rows import ContactPoseData
 from diffphys.systems.contact.soft import SoftContact, SoftPass, Spring
 from diffphys.systems.contact.solver import ContactProblem
 
+GAIN_SHARE = 1e-2
+"""This share of an edge's gain counts as mass in a violation, since the gain magnifies rounding."""
 NORMAL = np.array([[1.0, 0, 0]] * 4)[..., None]
 TANGENT = np.array([[0.0, 1, 0], [0, -1, 0], [0, 0, 1], [0, 0, -1]])[..., None]
+
+
+def pyramid_axes(normal: Vec3) -> Mat3:
+    """On a floor the tangents are the world's axes, so that planar motion stays in its plane."""
+    x, z = Vec3.constant([1, 0, 0]), Vec3.constant([0, 0, 1])
+    tangent = normal.cross(select(jnp.abs(normal.x) < 0.9, x, z)).unit()
+    return Mat3.of(normal, tangent, normal.cross(tangent))
 
 
 def edges(friction: Array) -> Array:
@@ -56,7 +66,7 @@ class PyramidLaw(PointLaw[Array]):
 
     def violation(self, impulse: Array, speed: Array) -> Array:
         error = impulse - self.impulse(self._pushing(speed), speed)
-        scale = self.mass + self.spring.gain + jnp.abs(ContactRows(impulse).normal)
+        scale = self.mass + GAIN_SHARE * self.spring.gain + jnp.abs(ContactRows(impulse).normal)
         return jnp.abs(error).max(2) / scale
 
     def mode(self, impulse: Array, speed: Array, viscous: Array) -> Array:
@@ -82,7 +92,9 @@ class PyramidLaw(PointLaw[Array]):
 @dataclass(frozen=True)
 class PyramidalContact(SoftContact):
     def at_pose(self, motion: Motion, memory: ContactWarmStart) -> ContactPoseData:
-        return self.begin_substep(motion, super().at_pose(motion, memory))
+        data = super().at_pose(motion, memory)
+        contacts = data.contacts._replace(axes=pyramid_axes(data.contacts.points.normal))
+        return self.begin_substep(motion, data._replace(contacts=contacts))
 
     def begin_substep(self, motion: Motion, data: ContactPoseData) -> ContactPoseData:
         before = data.contacts.speeds(data.slots, motion.velocity)

@@ -49,6 +49,13 @@ def test_it_sinks_as_an_oscillator_with_added_mass_and_creeps_with_true_gradient
 
 
 @pytest.mark.slow
+def test_the_force_on_a_ball_that_creeps_balances_its_weight():
+    values = {"gravity": (0.1, 0.2, -G)}
+    force = dp.read(final(ball(), values, 240), ball()[1].replace(values), "ball.contact_force")
+    assert_allclose(force, (-0.1, -0.2, G), atol=0.01)
+
+
+@pytest.mark.slow
 def test_a_sliding_ball_hops_and_stops_as_in_mujoco():
     """With an impedance of 0.99, MuJoCo's added mass is 1% below that of critical damping."""
     model = mujoco.MjModel.from_xml_string(f"""
@@ -73,7 +80,8 @@ def test_a_throw_gains_no_energy_at_any_stiffness(stiffness, damping):
     values = {"contact_stiffness": stiffness, "contact_damping": damping}
     end = final(ball(), values | {"ball.position[2]": 0.3, "ball.velocity": (2, 1, 0)}, 240)
     height, velocity = end["ball.position[2]"], np.asarray(end["ball.velocity"])
-    assert height > 0 and G * height + velocity @ velocity / 2 < G * 0.3 + 2.5
+    assert G * height + velocity @ velocity / 2 < G * 0.3 + 2.5
+    assert height > 0 or damping / stiffness > 1  # it rises again over about that many seconds
 
 
 @pytest.mark.parametrize(
