@@ -5,6 +5,7 @@ from diffphys.backend.fallback import Fallback
 from diffphys.fitting.fit import fit
 from diffphys.fitting.parameter_space import Free
 from diffphys.fitting.predict import predict
+from diffphys.fitting.ranges import check_params, keep_in_range
 from diffphys.fitting.result import FitResult
 from diffphys.fitting.sensors import Marker
 from diffphys.geometry.compound import Compound
@@ -118,12 +119,14 @@ __all__ = [
     "batch",
     "break_events",
     "build",
+    "check_params",
     "closest",
     "cloth_chain",
     "difference",
     "envs",
     "fallbacks",
     "fit",
+    "keep_in_range",
     "load",
     "perturb",
     "predict",

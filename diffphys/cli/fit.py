@@ -48,7 +48,7 @@ def fit_command(
     file = SceneFile.read(scene)
     state, params = file.build()
     options = file.section("fit", FIT_KEYS)
-    options.update(checkpoint=out / CHECKPOINT, progress=not quiet)
+    options.update(checkpoint=out / CHECKPOINT, keep_checkpoint=True, progress=not quiet)
     with located(scene):
         free = _parse_free(options.pop("free", None))
         sensors = _parse_sensors(options.pop("sensors", {}))
@@ -76,6 +76,8 @@ def fit_command(
     print(f"Wrote {', '.join(name for name in FILES if (out / name).exists())} to {out}")
     if not result.finished:
         raise Exit(INTERRUPTED_EXIT_CODE)
+    # Until here, the folder can hold files of an earlier fit beside those of this one.
+    (out / CHECKPOINT).unlink(missing_ok=True)
 
 
 def _expand_pattern(pattern: str) -> list[Path]:

@@ -50,6 +50,7 @@ def fit(
     iterations: int | None = None,
     seed: int = 0,
     checkpoint: PathLike | None = None,
+    keep_checkpoint: bool = False,
     progress: bool = True,
 ) -> FitResult:
     """Find the values within bounds that best explain all recordings, and how far to trust them.
@@ -75,6 +76,7 @@ def fit(
         seed: the seed of the search. The same seed gives the same result.
         checkpoint: a file from which the same call resumes if it is killed. It is removed when the
             fit finishes.
+        keep_checkpoint: leave that file, for a caller who removes it once the result is saved.
         progress: whether to show progress on standard error.
     """
     check_one_world(state, params)
@@ -140,7 +142,7 @@ def fit(
         search_result.dropped,
         finished,
     )
-    if finished:
+    if finished and not keep_checkpoint:
         checkpointer.remove_file()
     return result
 

@@ -76,7 +76,7 @@ class ParameterSpace:
         rows = []
         for key, given in free.items():
             with located(f'free "{key}"'):
-                bounds = _as_free(given).checked()
+                bounds = as_free(given).checked()
                 values = {
                     name: _current_value(state, params, name, bounds)
                     for name in bounds.names or [key]
@@ -95,10 +95,9 @@ class ParameterSpace:
         self.low, self.high, log, self.prior_mean, self.prior_std, guess = np.reshape(
             rows, (-1, 6)
         ).T
-        """The point of the scene's own values."""
         self.log = log > 0
         self.guess = self.to_point(guess)
-        """The scene's own values."""
+        """The point of the scene's own values."""
         self._check_distinct()
 
     @property
@@ -172,7 +171,7 @@ def _array_module(array: Any) -> Any:
     return jnp if isinstance(array, jax.Array) else np
 
 
-def _as_free(given: Any) -> Free:
+def as_free(given: Any) -> Free:
     if isinstance(given, Free):
         return given
     if isinstance(given, list | tuple | np.ndarray) and len(given) == 2:
@@ -186,16 +185,21 @@ def _check_each(state: State, name: str, bounds: Free) -> Free:
     return bounds
 
 
+def field_range(params: Params, name: str) -> tuple[float, float]:
+    """The least and the largest value that a parameter's field allows."""
+    params._find(name)
+    rule = dict(params._static.rules).get(split_name(name)[0], Numbers())
+    return 0 if rule.positive else rule.low, rule.high
+
+
 def _current_value(state: State, params: Params, name: str, bounds: Free) -> np.ndarray:
     """The scene's value of this name. For a parameter, also check that the bounds are allowed."""
     if name in state:
         return np.asarray(state[name], float)
-    params._find(name)
-    rule = dict(params._static.rules)[split_name(name)[0]]
-    low = 0 if rule.positive else rule.low
-    if bounds.low < low or bounds.high > rule.high:
+    low, high = field_range(params, name)
+    if bounds.low < low or bounds.high > high:
         raise DiffphysError(
             f'the bounds are {bounds.low:g} to {bounds.high:g}, but "{name}" can only be from '
-            f"{low:g} to {rule.high:g}."
+            f"{low:g} to {high:g}."
         )
     return np.asarray(params[name], float)

@@ -89,6 +89,18 @@ def test_mistake_gives_a_message_and_no_traceback(tmp_path, edit, data, message)
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
+def test_a_fit_that_stops_among_its_files_leaves_a_checkpoint_to_go_on_from(tmp_path):
+    (tmp_path / "fit.png").mkdir()  # so that writing stops after result.json and scene.toml
+    command = "fit", BALL, SAMPLE, "--out", tmp_path
+    assert "fit.png: cannot be written" in run(*command).stderr
+    first = json.loads((tmp_path / "result.json").read_text())
+    assert (tmp_path / "checkpoint.npz").exists()
+    (tmp_path / "fit.png").rmdir()
+    assert run(*command).returncode == 0 and not (tmp_path / "checkpoint.npz").exists()
+    assert json.loads((tmp_path / "result.json").read_text())["values"] == first["values"]
+
+
 def test_fit_does_not_overwrite_its_own_scene(tmp_path):
     (tmp_path / "scene.toml").write_text(BALL.read_text())
     assert (
