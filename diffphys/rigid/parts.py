@@ -14,6 +14,7 @@ from diffphys.scene.named_pytree import Bundle
 from diffphys.scene.parts import WORLD, Part, Parts, of_type
 from diffphys.scene.schema import (
     DAMPING,
+    DISSIPATION,
     FLAG,
     IDENTITY_QUAT,
     ORIENTATION,
@@ -241,7 +242,7 @@ class Pair(ContactMaterial):
     """Overrides, or turns off, the contact of two bodies or of a body and a plane.
 
     Its values are `params["name.friction"]` and so on, where `name` is "a_b" if left out.
-    `stiffness` and `damping` are those of each point of penalty or barrier contact. With
+    `stiffness`, `damping` and `dissipation` are those of each point, unless contact is rigid. With
     `pieces_a` or `pieces_b`, it holds only for those pieces of a `Compound`, and takes precedence
     over a pair of the whole bodies.
     """
@@ -254,6 +255,7 @@ class Pair(ContactMaterial):
     enabled: bool = ruled(FLAG, True)
     stiffness: float | None = ruled(STIFFNESS, None)
     damping: float | None = ruled(DAMPING, None)
+    dissipation: float | None = ruled(DISSIPATION, None)
     pieces_a: Any = ruled(PieceNumbers(), None)
     pieces_b: Any = ruled(PieceNumbers(), None)
 

@@ -146,6 +146,7 @@ FLAG = Instance(bool, "true or false")
 ORIENTATION = Direction("w, x, y, z", shapes=((4,),), example="(1, 0, 0, 0)")
 STIFFNESS = Numbers("N/m", low=0)
 DAMPING = Numbers("N s/m", low=0)
+DISSIPATION = Numbers("s/m", low=0)
 ZERO, IDENTITY_QUAT = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
 
 

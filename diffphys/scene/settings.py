@@ -6,7 +6,17 @@ from typing import Any
 
 from diffphys.backend import BACKENDS, is_native
 from diffphys.scene.errors import DiffphysError
-from diffphys.scene.schema import DAMPING, STIFFNESS, Choice, Count, Numbers, Record, ruled, vector
+from diffphys.scene.schema import (
+    DAMPING,
+    DISSIPATION,
+    STIFFNESS,
+    Choice,
+    Count,
+    Numbers,
+    Record,
+    ruled,
+    vector,
+)
 
 INTEGRATORS = (
     "verlet",
@@ -27,6 +37,7 @@ RIGID_ONLY = (
 CONTACT_MODELS_USING = {
     "stiffness": ("penalty", "barrier", "soft", "pyramidal"),
     "damping": ("penalty", "soft", "pyramidal"),
+    "dissipation": ("penalty",),
     "margin": ("barrier",),
 }
 """For each contact setting, the contact models that use it."""
@@ -48,6 +59,7 @@ class Settings(Record):
     restitution_threshold: float = ruled(Numbers("m/s", positive=True), 0.05)
     contact_stiffness: float | None = ruled(STIFFNESS, None)
     contact_damping: float | None = ruled(DAMPING, None)
+    contact_dissipation: float | None = ruled(DISSIPATION, None)
     contact_margin: float | None = ruled(Numbers("m", positive=True), None)
     gradient_margin: float | None = ruled(Numbers("m", positive=True), None)
     backend: str | None = ruled(Choice(BACKENDS), None)

@@ -30,9 +30,10 @@ def build(
         settings: `dt` (1/240 s), `substeps` (4), `gravity` ((0, 0, -9.81) m/s^2), `integrator`
             ("verlet"), `contact` ("impulse", "penalty", "barrier", "soft" or "pyramidal"),
             `sweeps`, `contact_budget`, `restitution_threshold` (0.05 m/s), `contact_stiffness`
-            (N/m), `contact_damping` (N s/m), `contact_margin` (m), `gradient_margin` (none, or m),
-            `cloth_substeps` and `backend` ("auto", "native" or "xla"). Those with no default here
-            are chosen for the scene.
+            (N/m), `contact_damping` (N s/m), `contact_dissipation` (s/m), `contact_margin` (m),
+            `gradient_margin` (none, or m), `cloth_substeps` and `backend` ("auto", "native" or
+            "xla"). Those with no default here are chosen for the scene. There is no dissipation
+            unless it is given.
     """
     chosen = Settings(**settings).checked()
     checked = [part.checked() for part in _flatten(parts)]

@@ -169,12 +169,18 @@ def _default_sweeps(structure: ContactStructure, topology: Topology) -> int:
     return SWEEPS_COUPLED if coupled else SWEEPS_UNCOUPLED
 
 
+def _has_dissipation(structure: ContactStructure, params: Params) -> bool:
+    pairs = (f"{name}.dissipation" for _, name in structure.shapes.override_keys)
+    return any(name in params for name in ("contact_dissipation", *pairs))
+
+
 def _material_table(structure: ContactStructure, params: Params) -> MaterialTable:
     shapes = structure.shapes
     fields = (
         "friction",
         *MATERIAL_FIELDS[structure.model],
         *(ANGULAR_FRICTIONS if structure.angular_friction else ()),
+        *(["dissipation"] if _has_dissipation(structure, params) else ()),
     )
 
     def material_values(names: Sequence[str | None]) -> MaterialValues:

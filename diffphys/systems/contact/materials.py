@@ -19,6 +19,7 @@ class ContactMaterial(NamedTuple):
     damping: Array | None = None
     rolling_friction: Array | None = None
     spinning_friction: Array | None = None
+    dissipation: Array | None = None
 
 
 class MaterialValues(NamedTuple):

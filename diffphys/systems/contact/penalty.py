@@ -1,5 +1,7 @@
 """Penalty contact: a linear spring and damper (Kelvin-Voigt) at each overlapping point.
 
+With a dissipation, the spring's force also grows with the rate (Hunt and Crossley 1975).
+
 Friction is explicit. It removes a part of the slip in each substep, is projected onto the Coulomb
 friction cone, and accumulates from one substep to the next so that bodies can stick.
 """
@@ -70,6 +72,8 @@ class PenaltyContact(ContactModel):
         speed = contacts.speeds(slots, motion.velocity)
         _, _, stiffness, damping, *_ = slots.material
         assert stiffness is not None and damping is not None
+        if (dissipation := slots.material.dissipation) is not None:
+            stiffness *= safe_math.at_least(1 - dissipation * speed.normal, 0.0)
         normal = normal_force(-contacts.points.gap, -speed.normal, stiffness, damping, self.h)
         counts = (normal > 0).sum(1, dtype=normal.dtype) * (2 if has_angular_rows(slots) else 1)
         sharing = jnp.maximum(

@@ -30,6 +30,8 @@ def contact_defaults(structure: ContactStructure, params: Params, settings: Sett
     if settings.contact == "barrier":
         margin = settings.contact_margin or DEFAULT_MARGIN
         return replace(settings, contact_stiffness=stiffness, contact_margin=margin)
+    if damping is None and settings.contact_dissipation is not None:
+        damping = 0.0
     if damping is None:
         damping = 2 * DEFAULT_DAMPING_RATIOS[settings.contact] * math.sqrt(stiffness / inverse_mass)
     return replace(settings, contact_stiffness=stiffness, contact_damping=damping)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -11,12 +13,14 @@ import diffphys as dp
 PENALTY = {"contact": "penalty"}
 
 
-def height_after_bounce(x, duration=0.8):
+def height_after_bounce(x, duration=0.8, hunt_crossley=False):
     """A 1 kg ball of radius 0.1 on a spring and a damper that can only push."""
     height, stiffness, damping = x
     time = np.sqrt(2 * (height - 0.1) / G)
 
     def push(_, y):
+        if hunt_crossley:
+            return -stiffness * y[0] * (1 - damping * y[1])
         return -stiffness * y[0] - damping * y[1]
 
     push.terminal, push.direction = True, -1
@@ -48,6 +52,29 @@ def test_bounce_and_its_gradients_match_an_ode_solver_from_every_start():
         assert value == pytest.approx(height_after_bounce(x), rel=0.005)
         assert_allclose(gradient[1:], expected[1:], rtol=0.01)
         assert gradient[0] == pytest.approx(expected[0], rel=0.05)  # ripples: see docs/gradients.md
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["contact_dissipation", "floor_ball.dissipation"])
+def test_a_hunt_crossley_bounce_has_gradients_without_ripple(name):
+    names = ["ball.position[2]", "contact_stiffness", name]
+    pairs = [dp.Pair("floor", "ball", dissipation=0.0)] * ("." in name)
+    parts = dp.Plane("floor"), dp.Body("ball", dp.Sphere(0.1), mass=1.0), pairs
+    scene = dp.build(parts, **PENALTY, contact_dissipation=0.0)
+    engine = jax.jit(
+        jax.value_and_grad(
+            lambda x: final(scene, dict(zip(names, x, strict=True)), 192)["ball.position[2]"]
+        )
+    )
+    for height in np.linspace(1, 1.005, 11):
+        x = np.array([height, 1e4, 0.1])
+        value, gradient = engine(x)
+        exact = partial(height_after_bounce, hunt_crossley=True)
+        expected = jacobian(lambda scale, x=x, f=exact: f(x * scale), np.ones(3)) / x
+        assert value == pytest.approx(exact(x), rel=0.005)
+        assert_allclose(gradient[::2], expected[::2], rtol=0.01)
+        # The rebound does not depend on the stiffness, whose only effect is a short delay.
+        assert gradient[1] == pytest.approx(expected[1], rel=0.25)
 
 
 def test_ball_sinks_by_its_weight_over_its_pairs_stiffness():
