@@ -18,6 +18,7 @@ import numpy as np
 from brax.training.agents.ppo import networks, train
 
 from diffphys import envs
+from diffphys.envs.tasks import for_training
 from diffphys.scene.atomic_io import write_file
 from diffphys.view.plots import plot_learning_curves
 
@@ -42,14 +43,15 @@ SETTINGS = {
 }
 
 
-def ppo_curve(env: envs.Env, steps: int) -> np.ndarray:
-    """Rows of steps, seconds and return."""
-    rows, began = [], time.monotonic()
+def ppo_curve(task: str, steps: int) -> np.ndarray:
+    """Rows of steps, seconds and return. It trains and evaluates on the same variants as SHAC."""
+    env, rows, began = envs.make(task), [], time.monotonic()
 
     def note(done: int, metrics: dict[str, Any]) -> None:
         rows.append((done, time.monotonic() - began, float(metrics["eval/episode_reward"])))
 
-    train.train(env, steps, episode_length=env.episode_length, progress_fn=note, **SETTINGS)
+    own = {"eval_env": env, "episode_length": env.episode_length, "progress_fn": note}
+    train.train(for_training(task, env), steps, **own, **SETTINGS)
     return np.array(rows)
 
 
@@ -58,7 +60,7 @@ def compare(task: str, steps: int, out: Path) -> None:
     if not files:
         raise SystemExit(f"{out} has no curve of {task}. Run experiments/policies.py first.")
     ours = [np.loadtxt(file, delimiter=",", skiprows=1) for file in files]
-    theirs = ppo_curve(envs.make(task), steps)
+    theirs = ppo_curve(task, steps)
     np.savetxt(out / f"{task}_ppo.csv", theirs, "%.6g", ",", header="steps,seconds,return")
     median, (total, seconds, final) = np.median(ours, axis=0), theirs[-1]
     curves = {f"SHAC, median of {len(ours)} seeds": median, "PPO": theirs}

@@ -1,4 +1,4 @@
-"""Run every experiment, each of which checks its own result.
+"""Run every experiment that checks its own result. Those of docs/learning.md only report.
 
     pip install ".[benchmark]"
     python experiments/run_all.py [WORD ...] [--data FOLDER]

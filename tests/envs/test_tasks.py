@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support.reference import ROOT
 from typer.testing import CliRunner
 
 import diffphys as dp
@@ -62,6 +63,16 @@ def test_a_nearly_limp_robot_lands_as_in_gymnasium(task):
     for _ in range({"hopper": 40, "ant": 10}[task]):
         state, (expected, *_) = step(state, action), peer.step(action)
         assert_allclose(state.obs[:5], expected[:5], atol=0.01)
+
+
+def test_a_stored_policy_hops_here_and_in_gymnasium():
+    policy, peer = envs.load_policy(ROOT / "tests/format_1"), gymnasium.make("Hopper-v5")
+    obs, total, ended = peer.reset(seed=0)[0], 0.0, False
+    while not ended:
+        obs, reward, failed, cut_short, _ = peer.step(np.asarray(policy(obs)))
+        total, ended = total + reward, failed or cut_short
+    assert total > 1500
+    assert envs.evaluate(envs.make("hopper"), policy).mean() > 2500
 
 
 @pytest.mark.optimised
