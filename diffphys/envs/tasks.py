@@ -14,7 +14,7 @@ TRAINING: dict[str, dict[str, Any]] = {
     "hopper": {"steps": 2_000_000, "discount": 0.995},
     "walker": {"steps": 4_000_000, "discount": 0.995},
     "half_cheetah": {"steps": 2_000_000, "horizon": 16},
-    "ant": {"steps": 2_000_000, "horizon": 16},
+    "ant": {"steps": 2_000_000, "horizon": 8},
     "humanoid": {"steps": 3_000_000},
     "cloth_lift": {"steps": 400_000, "discount": 0.98},
 }
