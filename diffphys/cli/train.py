@@ -1,7 +1,7 @@
 """`diffphys train`: trains a policy for a built-in task, and writes a page that plays it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -20,7 +20,8 @@ def train_command(
     seed: Annotated[int, Option(help="The seed of all that is random.")] = 0,
 ) -> None:
     """Train a policy by the gradients of the physics."""
-    env, length = make(task), {} if steps is None else {"steps": steps}
+    env = make(task)
+    length: dict[str, Any] = {} if steps is None else {"steps": steps}
     policy = train(task, out, progress=True, seed=seed, **length)
     returns = evaluate(env, policy)
     print(f"The return is {returns.mean():.0f}, as the mean of {len(returns)} new episodes.")
