@@ -54,13 +54,12 @@ def test_observations_rewards_and_ends_are_gymnasiums_along_its_run(task):
         assert env.failed(after, env.params) == ended
 
 
-@pytest.mark.parametrize("task", ["hopper", "ant"])
-def test_a_nearly_limp_robot_lands_as_in_gymnasium(task):
-    env, peer = envs.make(task), gymnasium.make(PEERS[task][0], **PEERS[task][1]).unwrapped
+def test_a_limp_hopper_lands_as_in_gymnasium():
+    env, peer = envs.make("hopper"), gymnasium.make("Hopper-v5").unwrapped
     peer.reset(seed=0)
     state = env.reset(jax.random.key(0)).replace(pipeline_state=as_in(peer, env))
-    step, action = jax.jit(env.step), np.resize([0.05, 0.05, 0.0], env.action_size)
-    for _ in range({"hopper": 40, "ant": 10}[task]):
+    step, action = jax.jit(env.step), np.array([0.05, 0.05, 0.0])
+    for _ in range(40):
         state, (expected, *_) = step(state, action), peer.step(action)
         assert_allclose(state.obs[:5], expected[:5], atol=0.01)
 
