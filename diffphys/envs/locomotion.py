@@ -46,7 +46,7 @@ class Locomotion(Env):
         defaults: dict[str, Any] = {"dt": task.dt, "substeps": task.substeps}
         if soft:
             parts = [_as_in_mujoco(part, task.margin) for part in parts]
-        if soft and "contact" not in settings:
+        if soft and settings.get("contact", "pyramidal") == "pyramidal":
             stiffness, damping = task.contact
             defaults |= {
                 "contact": "pyramidal",
