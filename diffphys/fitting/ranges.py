@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from diffphys.fitting.parameter_space import as_free, field_range
+from diffphys.fitting.result import to_python_floats
 from diffphys.scene.errors import DiffphysError, located
 from diffphys.scene.schema import Numbers
 from diffphys.scene.state import Params
@@ -28,7 +29,7 @@ def check_params(params: Params) -> None:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params)):
         raise DiffphysError("check_params needs plain numbers. Call it outside of jit and grad.")
     for name, rule in params._static.rules:
-        value = np.asarray(params[name]).astype(str).astype(float)  # 1.3, and not 1.2999999523
+        value = to_python_floats(params[name])  # 1.3, and not 1.2999999523
         if params._leading():
             rule = Numbers(rule.unit, None, rule.low, rule.high, rule.positive)
         replace(rule, shapes=None).check(name, value)

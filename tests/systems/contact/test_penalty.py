@@ -37,14 +37,17 @@ def height_after_bounce(x, duration=0.8, hunt_crossley=False):
     return 0.1 + gap + speed * left - G * left**2 / 2
 
 
+def height_and_gradient(scene, names):
+    def height(x):
+        return final(scene, dict(zip(names, x, strict=True)), 192)["ball.position[2]"]
+
+    return jax.jit(jax.value_and_grad(height))
+
+
 def test_bounce_and_its_gradients_match_an_ode_solver_from_every_start():
     names = ["ball.position[2]", "contact_stiffness", "contact_damping"]
     scene = ball(settings=PENALTY)
-    engine = jax.jit(
-        jax.value_and_grad(
-            lambda x: final(scene, dict(zip(names, x, strict=True)), 192)["ball.position[2]"]
-        )
-    )
+    engine = height_and_gradient(scene, names)
     for height in np.linspace(1, 1.005, 11):
         x = np.array([height, 1e4, 20.0])
         value, gradient = engine(x)
@@ -61,11 +64,7 @@ def test_a_hunt_crossley_bounce_has_gradients_without_ripple(name):
     pairs = [dp.Pair("floor", "ball", dissipation=0.0)] * ("." in name)
     parts = dp.Plane("floor"), dp.Body("ball", dp.Sphere(0.1), mass=1.0), pairs
     scene = dp.build(parts, **PENALTY, contact_dissipation=0.0)
-    engine = jax.jit(
-        jax.value_and_grad(
-            lambda x: final(scene, dict(zip(names, x, strict=True)), 192)["ball.position[2]"]
-        )
-    )
+    engine = height_and_gradient(scene, names)
     for height in np.linspace(1, 1.005, 11):
         x = np.array([height, 1e4, 0.1])
         value, gradient = engine(x)
