@@ -26,6 +26,10 @@ FIT_KEYS = [
     "starts",
     "iterations",
     "seed",
+    "jacobian",
+    "continuity",
+    "method",
+    "cutoff",
 ]
 CHECKPOINT, INTERRUPTED_EXIT_CODE = "checkpoint.npz", 130
 

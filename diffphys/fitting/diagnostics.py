@@ -1,15 +1,16 @@
 """Builds the result of a fit from its best candidate, with warnings where it is unreliable."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from diffphys.fitting.combinations import determined_combinations
+from diffphys.fitting.comparison import Comparison, apply_shifts
 from diffphys.fitting.losses import DELTA
-from diffphys.fitting.objective import Candidate, Comparison, Objective, apply_shifts
+from diffphys.fitting.objective import Candidate, Objective
 from diffphys.fitting.observations import observed_mask
 from diffphys.fitting.result import FitResult, to_python_floats
 from diffphys.fitting.uncertainty import Uncertainty, estimate_uncertainty
@@ -35,6 +36,7 @@ def build_result(
     best: Candidate,
     recordings: Sequence[Trajectory],
     descent: dict[str, Any],
+    exact: bool,
     surface_covariance: np.ndarray | None,
     dropped: int,
     finished: bool,
@@ -49,7 +51,7 @@ def build_result(
     comparison = objective.compare_all(np.arange(len(best.shifts)), best.point, best.shifts)
     fitted = jax.tree.map(lambda leaf: leaf[objective.fitted], comparison)
     uncertainty = estimate_uncertainty(
-        objective, best, fitted, descent.get("nudges"), surface_covariance
+        objective, best, fitted, exact, descent.get("nudges"), surface_covariance
     )
     values = space.scene_values(best.point)
     params = params.replace({name: value for name, value in values.items() if name not in state})
@@ -70,18 +72,21 @@ def build_result(
     deviations = np.sqrt(np.diag(uncertainty.covariance))
     correlations = uncertainty.covariance / (np.outer(deviations, deviations) + 1e-300)
     unconstrained = uncertainty.undetermined & np.isinf(space.prior_std)
-    deviations = np.where(unconstrained, np.inf, deviations * space.jacobian_diagonal(best.point))
-    numbers = np.asarray(space.to_numbers(best.point), jnp.result_type(float))
+    deviations = np.where(unconstrained, np.inf, deviations * uncertainty.scales)
+    numbers = np.asarray(space.reported(best.point), jnp.result_type(float))
+    by_key, open_ = space.reported_by_key, uncertainty.undetermined
+    undetermined = np.compress(open_, space.labels).tolist()
+    of_data = uncertainty.data_covariance[np.ix_(open_, open_)]
     return FitResult(
-        values={key: to_python_floats(value) for key, value in space.by_key(numbers).items()}
+        values={key: to_python_floats(value) for key, value in by_key(numbers).items()}
         | {key: [to_python_floats(start[key]) for start in states] for key in space.each},
-        standard_errors={key: array.tolist() for key, array in space.by_key(deviations).items()},
+        standard_errors={key: array.tolist() for key, array in by_key(deviations).items()},
         correlations={
             label: dict(zip(space.labels, row.tolist(), strict=True))
             for label, row in zip(space.labels, correlations, strict=True)
             if np.isfinite(row).all()
         },
-        undetermined=np.compress(uncertainty.undetermined, space.labels).tolist(),
+        undetermined=undetermined,
         errors=errors,
         held_out_errors=_mean_errors(objective, comparison, objective.held_out),
         loss=float(fitted.losses.sum()),
@@ -90,8 +95,12 @@ def build_result(
         finished=finished,
         params=params,
         states=states,
-        predictions=_predictions(objective, comparison, recordings),
+        predictions=objective.predictions(comparison, recordings),
         losses=[float(loss) for loss in descent.get("losses", ())],
+        combinations=determined_combinations(
+            of_data, uncertainty.scales[open_], numbers[open_], undetermined
+        ),
+        jacobian="exact" if exact else "differences",
     )
 
 
@@ -161,23 +170,3 @@ def _mean_errors(
             distance = np.linalg.norm(residuals[known], axis=-1).mean()
             means[name] = float(distance * objective.observations.scales[name])
     return means
-
-
-def _predictions(
-    objective: Objective, comparison: Comparison, recordings: Sequence[Trajectory]
-) -> list[Trajectory]:
-    """The model's trajectory for each recording, with its segments joined end to end."""
-    paths, segments = [], objective.segments
-    for number, group in groupby(range(len(segments)), lambda i: segments[i].recording):
-        indices = list(group)
-        channels = {
-            name: np.concatenate(
-                [rows[i, int(i > indices[0]) : len(segments[i].data)] for i in indices]
-            )
-            for name, rows in comparison.model.items()
-        }
-        channels |= {
-            n: v.to_all_vertices(channels[n]) for n, v in objective.observations.vertices.items()
-        }
-        paths.append(Trajectory(recordings[number].time, channels, recordings[number].controls))
-    return paths

@@ -8,10 +8,11 @@ import numpy as np
 from diffphys.fitting import response_surface
 from diffphys.fitting.checkpoint import Checkpointer
 from diffphys.fitting.diagnostics import build_result
-from diffphys.fitting.finite_differences import active_unknowns
 from diffphys.fitting.global_search import SearchResult, search
 from diffphys.fitting.gradient_descent import descend
-from diffphys.fitting.levenberg_marquardt import levenberg_marquardt
+from diffphys.fitting.inverse_dynamics import InverseDynamicsObjective
+from diffphys.fitting.levenberg_marquardt import JACOBIANS, levenberg_marquardt
+from diffphys.fitting.linearization import active_unknowns
 from diffphys.fitting.losses import POWERS
 from diffphys.fitting.objective import Candidate, Objective
 from diffphys.fitting.observations import Observations, split_into_segments
@@ -19,7 +20,7 @@ from diffphys.fitting.parameter_space import Free, ParameterSpace
 from diffphys.fitting.predict import check_one_world
 from diffphys.fitting.result import FitResult
 from diffphys.fitting.sensors import Sensor, check_sensors
-from diffphys.fitting.uncertainty import MIN_CLUSTERS
+from diffphys.fitting.uncertainty import MAX_DIMENSION, MIN_CLUSTERS
 from diffphys.rigid.reset import reset
 from diffphys.scene.atomic_io import PathLike
 from diffphys.scene.errors import DiffphysError
@@ -31,6 +32,7 @@ from diffphys.view.progress import progress_stage
 MAX_LM_DIMENSION = 32
 """Up to this many free numbers, the default is a global search and then Levenberg-Marquardt."""
 LM_ITERATIONS, OPTAX_ITERATIONS = 50, 200
+METHODS = ("simulation", "inverse_dynamics", "both")
 
 
 def fit(
@@ -52,6 +54,10 @@ def fit(
     checkpoint: PathLike | None = None,
     keep_checkpoint: bool = False,
     progress: bool = True,
+    jacobian: str = "auto",
+    continuity: float | None = None,
+    method: str = "simulation",
+    cutoff: float | None = None,
 ) -> FitResult:
     """Find the values within bounds that best explain all recordings, and how far to trust them.
 
@@ -71,13 +77,23 @@ def fit(
         starts: the candidates in each round of the search: by default 256, or down to 64 for many
             recordings. With 1 there is no search, and the descent starts from `params`.
         optimizer: any optax optimiser. By default, Levenberg-Marquardt for up to 32 free numbers,
-            and for more than that Adam, without a search.
+            and for more than that Adam, without a search. Inertial parameters and any of the last
+            four options keep Levenberg-Marquardt for any count.
         iterations: the most steps of the descent: by default 50, or 200 of an optax optimiser.
         seed: the seed of the search. The same seed gives the same result.
         checkpoint: a file from which the same call resumes if it is killed. It is removed when the
             fit finishes.
         keep_checkpoint: leave that file, for a caller who removes it once the result is saved.
         progress: whether to show progress on standard error.
+        jacobian: "exact" differentiates the simulation, and "differences" takes central
+            differences. "auto" is exact, unless differences show that the loss is rough.
+        continuity: ties each window to the one before it, so that unobserved coordinates carry
+            over. A gap between two costs as much as the same error in so many whole windows.
+        method: "simulation" compares the simulated channels with the recorded ones.
+            "inverse_dynamics" compares a robot's logged efforts with those that its logged motion
+            needs. "both" starts the first from the result of the second.
+        cutoff: the frequency in Hz above which inverse dynamics ignores the efforts. By default 20,
+            or a fifth of the recording's rate if that is less.
     """
     check_one_world(state, params)
     training = _as_list(recordings)
@@ -85,27 +101,45 @@ def fit(
         raise DiffphysError("There are no recordings to fit. Give at least one.")
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise DiffphysError(f"optimizer is {optimizer!r}, but must be like optax.adam(0.1).")
-    window = None if window is None else float(Numbers("s", positive=True).check("window", window))
+    window = _optional("window", window, "s")
+    continuity, cutoff = _optional("continuity", continuity), _optional("cutoff", cutoff, "Hz")
     loss = Choice(tuple(POWERS)).check("loss", loss)
+    jacobian = Choice(JACOBIANS).check("jacobian", jacobian)
+    _check_method(Choice(METHODS).check("method", method), window, continuity, cutoff)
+    if continuity and optimizer is not None:
+        raise DiffphysError("continuity needs Levenberg-Marquardt. Leave the optimizer out.")
     seed = Count(low=0).check("seed", seed)
     space = ParameterSpace(state, params, free)
-    checked_sensors = check_sensors(state, params, sensors)
-    all_recordings = training + _as_list(held_out)
-    segments = split_into_segments(state, params, all_recordings, checked_sensors, window)
-    fitted = sum(segment.recording < len(training) for segment in segments)
+    all_recordings, scene = training + _as_list(held_out), (reset(state, params), params)
+    objective: Objective
+    if method == "inverse_dynamics":
+        objective = InverseDynamicsObjective(
+            scene, space, all_recordings, len(training), observe, weights, loss, cutoff
+        )
+    else:
+        checked = check_sensors(state, params, sensors)
+        segments = split_into_segments(state, params, all_recordings, checked, window)
+        fitted = sum(segment.recording < len(training) for segment in segments)
+        observations = Observations(segments, fitted, observe, weights, checked)
+        objective = Objective(
+            scene, space, segments, fitted, observations, checked, loss, continuity
+        )
 
-    few = len(space.guess) <= MAX_LM_DIMENSION
-    default = min(max(4096 // fitted, 64), 256) if few else 1
+    few, simulates = len(space.guess) <= MAX_LM_DIMENSION, method == "simulation"
+    default = min(max(4096 // len(objective.fitted), 64), 256) if few and simulates else 1
     starts = Count().check("starts", default if starts is None else starts)
-    use_optax = optimizer is not None or not few
+    options = (jacobian, continuity, method, cutoff)
+    special = options != ("auto", None, "simulation", None)
+    use_optax = optimizer is not None or not (few or special or space.inertials)
     default = OPTAX_ITERATIONS if use_optax else LM_ITERATIONS
     iterations = Count(low=0).check("iterations", default if iterations is None else iterations)
-    observations = Observations(segments, fitted, observe, weights, checked_sensors)
-    scene = reset(state, params), params
-    objective = Objective(scene, space, segments, fitted, observations, checked_sensors, loss)
-    checkpointer = Checkpointer(
-        checkpoint, (objective.signature(), starts, iterations, seed, use_optax)
-    )
+    problem = (objective.signature(), starts, iterations, seed, use_optax)
+    checkpointer = Checkpointer(checkpoint, (*problem, *[repr(options)] * special))
+    if method == "both":
+        efforts = InverseDynamicsObjective(
+            scene, space, training, len(training), None, None, loss, cutoff
+        )
+        space.guess = _fit_efforts(efforts, progress)
 
     search_result = SearchResult(space.guess, space.guess)
     surface_covariance = None
@@ -117,14 +151,16 @@ def fit(
             if use_optax:
                 descend(objective, search_result, optimizer, iterations, checkpointer)
             else:
-                _run_levenberg_marquardt(objective, search_result, iterations, checkpointer)
+                _run_levenberg_marquardt(
+                    objective, search_result, iterations, jacobian, checkpointer
+                )
         descent = checkpointer.stage_states["descent"]
         if checkpointer.best is not None and _can_smooth(objective, descent):
             with progress_stage("Smoothing ", progress) as checkpointer.report:
                 surface_covariance = response_surface.minimize(
                     objective, checkpointer.best, seed, checkpointer
                 )
-        _fit_held_out_starts(objective, checkpointer)
+        _fit_held_out_starts(objective, _is_exact(objective, descent, jacobian), checkpointer)
     except KeyboardInterrupt:
         if checkpointer.best is None:
             raise
@@ -138,6 +174,7 @@ def fit(
         checkpointer.best,
         all_recordings,
         descent,
+        _is_exact(objective, descent, jacobian),
         surface_covariance,
         search_result.dropped,
         finished,
@@ -152,12 +189,53 @@ def _as_list(recordings: Any) -> list[Any]:
     return list(recordings) if several else [recordings]
 
 
+def _optional(name: str, value: Any, unit: str = "") -> float | None:
+    return None if value is None else float(Numbers(unit, positive=True).check(name, value))
+
+
+def _check_method(
+    method: str, window: float | None, continuity: float | None, cutoff: float | None
+) -> None:
+    if continuity and not window:
+        raise DiffphysError("continuity ties windows together. Give a window too.")
+    if cutoff and method == "simulation":
+        raise DiffphysError('cutoff is for inverse dynamics. Give method="inverse_dynamics" too.')
+    if window and method == "inverse_dynamics":
+        raise DiffphysError('window is for simulation. Leave it out, or give method="both".')
+
+
+def _fit_efforts(objective: Objective, progress: bool) -> np.ndarray:
+    """The point that inverse dynamics finds. It is quick, and so has no checkpoint."""
+    checkpointer, guess = Checkpointer(None, None), objective.space.guess
+    with progress_stage("Inverting ", progress) as checkpointer.report:
+        start = SearchResult(guess, guess)
+        _run_levenberg_marquardt(objective, start, LM_ITERATIONS, "exact", checkpointer)
+    return checkpointer.stage_states["descent"]["point"]
+
+
+def _is_exact(objective: Objective, descent: dict[str, Any], jacobian: str) -> bool:
+    """Whether the Jacobians after the descent are exact.
+
+    After an optax optimiser, differences spare a compile if there are few free numbers.
+    """
+    if "nudges" in descent:
+        return bool(descent.get("exact"))
+    many = MAX_LM_DIMENSION < len(objective.space.guess) <= MAX_DIMENSION
+    return jacobian == "exact" or (jacobian == "auto" and many and objective.has_forward_mode)
+
+
 def _run_levenberg_marquardt(
-    objective: Objective, search_result: SearchResult, iterations: int, checkpointer: Checkpointer
+    objective: Objective,
+    search_result: SearchResult,
+    iterations: int,
+    jacobian: str,
+    checkpointer: Checkpointer,
 ) -> None:
     start = objective.candidate_at(search_result.point)
     saved = checkpointer.stage_states["descent"]
-    for iterate in levenberg_marquardt(objective, objective.fitted, start, iterations, saved):
+    for iterate in levenberg_marquardt(
+        objective, objective.fitted, start, iterations, jacobian, saved
+    ):
         best = Candidate(iterate.point, iterate.shifts)
         done = len(iterate.losses) / (iterations + 1)
         checkpointer.record("descent", iterate._asdict(), best, iterate.losses[-1], done)
@@ -172,11 +250,11 @@ def _can_smooth(objective: Objective, descent: dict[str, Any]) -> bool:
     return shared <= response_surface.MAX_DIMENSION and len(objective.fitted) >= MIN_CLUSTERS
 
 
-def _fit_held_out_starts(objective: Objective, checkpointer: Checkpointer) -> None:
+def _fit_held_out_starts(objective: Objective, exact: bool, checkpointer: Checkpointer) -> None:
     """Fit the initial states of the held-out segments, with the free values held fixed."""
-    segments = objective.held_out
+    segments, jacobian = objective.held_out, "exact" if exact else "differences"
     if checkpointer.best is not None and np.any(objective.shooting.sigmas[segments]):
         for iterate in levenberg_marquardt(
-            objective, segments, checkpointer.best, LM_ITERATIONS, shifts_only=True
+            objective, segments, checkpointer.best, LM_ITERATIONS, jacobian, shifts_only=True
         ):
             checkpointer.best = Candidate(iterate.point, iterate.shifts)

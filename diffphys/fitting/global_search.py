@@ -20,7 +20,8 @@ HORIZONS = (1 / 8, 1 / 4, 1 / 2, 1.0)
 """For each round, the fraction of each segment's duration that counts. Later rounds use it all."""
 MIN_ROUNDS, MAX_ROUNDS = 5, 8
 MAX_SEGMENTS = 512
-"""The search evaluates at most this many segments, spread evenly through the list."""
+"""The search evaluates at most this many segments, spread evenly through the list. It leaves
+out the tied windows that have unobserved coordinates."""
 MIN_GROUP_SIZE = 16
 """The smallest number of candidates that is evaluated between two records of progress."""
 MAX_WIDTH = 0.1
@@ -47,7 +48,8 @@ def search(
     if starts == 1 or not len(space.guess):
         return SearchResult(space.guess, np.full_like(space.guess, MAX_WIDTH))
     count = len(objective.fitted)
-    chosen = np.unique(np.linspace(0, count - 1, MAX_SEGMENTS).round().astype(int))
+    known = objective.fitted[~objective.shooting.hidden[objective.fitted].any(1)]
+    chosen = known[np.unique(np.linspace(0, len(known) - 1, MAX_SEGMENTS).round().astype(int))]
     rounds = int(np.clip(len(space.guess) + 3, MIN_ROUNDS, MAX_ROUNDS))
     group = max(MIN_GROUP_SIZE, objective.batch_size // len(chosen))
 

@@ -49,11 +49,10 @@ def descend(
         shared = safe_math.clamp(variables[0], low[0], high[0])
         shifts = variables[1]
         per_segment, segment_shifts = _clip_gradient((jnp.tile(shared, (len(segments), 1)), shifts))
-        data_loss = objective.compare(
-            segments, search_result.point + search_result.width * per_segment, segment_shifts
-        ).losses.sum()
+        points = search_result.point + search_result.width * per_segment
+        data_loss = objective.compare(segments, points, segment_shifts).losses.sum()
         value_prior, shift_priors = objective.prior_penalties(
-            search_result.point + search_result.width * shared, shifts
+            search_result.point + search_result.width * shared, shifts, segments
         )
         return data_loss + objective.noise_variance(data_loss) * (
             value_prior + shift_priors.sum()

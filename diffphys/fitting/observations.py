@@ -110,6 +110,10 @@ class Observations:
         }
         """For each channel, the weight of one sample's loss in the total loss."""
 
+    @property
+    def normalization(self) -> dict[str, tuple[float, float]]:
+        return {name: (scale, self.weights[name]) for name, scale in self.scales.items()}
+
 
 def observed_mask(rows: np.ndarray) -> np.ndarray:
     """`(segments, samples)`: whether any component of a channel was observed."""

@@ -9,10 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from diffphys.fitting.inertial import SUFFIX, InertialCoordinates
 from diffphys.scene.errors import DiffphysError, located
 from diffphys.scene.named_pytree import split_name
 from diffphys.scene.schema import FLAG, Instance, Numbers, Record, ruled
 from diffphys.scene.state import Params, State
+
+COMPLEX_STEP = 1e-30
+"""The imaginary step that differentiates a function in NumPy, with no error but rounding."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,9 @@ class Free(Record):
     what is known of it beforehand. `names` ties all numbers of several parameters to this one
     value, whose own name can then be anything. With `each`, a part of the state gets a value for
     each recording.
+
+    Under the name "BODY.inertial", it frees the body's mass, centre of mass and inertia together.
+    The bounds are then factors on the scene's mass and on its spread along each axis.
     """
 
     kind = "bounds"
@@ -73,10 +80,16 @@ class ParameterSpace:
         self.entries: list[Entry] = []
         self.each: dict[str, Free] = {}
         """The bounds of the parts of the state that are free in each recording."""
+        self.inertials: dict[str, InertialCoordinates] = {}
         rows = []
         for key, given in free.items():
             with located(f'free "{key}"'):
                 bounds = as_free(given).checked()
+                if key.endswith(SUFFIX) and not bounds.names and key not in params:
+                    rows += [_inertial_row(bounds)] * 10
+                    self.inertials[key] = InertialCoordinates(params, key.removesuffix(SUFFIX))
+                    self.entries.append(Entry(key, (10,), self.inertials[key].shapes))
+                    continue
                 values = {
                     name: _current_value(state, params, name, bounds)
                     for name in bounds.names or [key]
@@ -106,12 +119,12 @@ class ParameterSpace:
 
     @property
     def labels(self) -> list[str]:
-        """The label of each number: its key, followed by its index if it has one."""
-        return [
-            key + "".join(f"[{i}]" for i in index)
-            for key, shape, _ in self.entries
-            for index in np.ndindex(shape)
-        ]
+        """The label of each reported number: its key, followed by its index if it has one."""
+        labels: list[str] = []
+        for key, shape, _ in self.entries:
+            indexed = (key + "".join(f"[{i}]" for i in index) for index in np.ndindex(shape))
+            labels += self.inertials[key].labels if key in self.inertials else indexed
+        return labels
 
     def to_point(self, numbers: np.ndarray) -> np.ndarray:
         """Map numbers to the unit cube, after clipping them to their bounds."""
@@ -135,7 +148,32 @@ class ParameterSpace:
         """The z-score of each number under its Gaussian prior. It is 0 without a prior."""
         return (self.to_numbers(points) - self.prior_mean) / self.prior_std
 
-    def by_key(self, numbers: Any) -> dict[str, Any]:
+    def prior_penalty(self, points: Any) -> Any:
+        """The negative log prior."""
+        return (self.prior_z_scores(points) ** 2).sum(-1) / 2
+
+    def reported(self, points: np.ndarray) -> np.ndarray:
+        """The numbers, with each body's mass properties in place of its inertial coordinates."""
+        pieces = [
+            self.inertials[key].independent(own) if key in self.inertials else own
+            for key, own in self._by_key(self.to_numbers(points)).items()
+        ]
+        return np.concatenate(
+            [points[..., :0], *(p.reshape(*points.shape[:-1], -1) for p in pieces)], -1
+        )
+
+    def reported_jacobian(self, point: np.ndarray) -> np.ndarray:
+        """The derivative of the reported numbers in the point."""
+        return self.reported(point + COMPLEX_STEP * 1j * np.eye(len(point))).imag.T / COMPLEX_STEP
+
+    def reported_by_key(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """Split reported numbers by the keys of `free`, or by a body's three parameters."""
+        values: dict[str, np.ndarray] = {}
+        for key, own in self._by_key(numbers).items():
+            values |= self.inertials[key].by_name(own) if key in self.inertials else {key: own}
+        return values
+
+    def _by_key(self, numbers: Any) -> dict[str, Any]:
         """Split the last axis into an array for each key of `free`, in that key's shape."""
         ends = np.cumsum([0] + [math.prod(entry.shape) for entry in self.entries])
         return {
@@ -145,15 +183,17 @@ class ParameterSpace:
 
     def scene_values(self, points: Any) -> dict[str, Any]:
         """The values under the names that they have in the scene, for a point or rows of them."""
-        values = self.by_key(self.to_numbers(points))
-        rows = points.shape[:-1]
-        return {
-            name: _array_module(points).broadcast_to(
-                values[key].reshape(rows + (key_shape or (1,) * len(shape))), rows + shape
-            )
-            for key, key_shape, targets in self.entries
-            for name, shape in targets.items()
-        }
+        numbers, rows = self._by_key(self.to_numbers(points)), points.shape[:-1]
+        xp = _array_module(points)
+        values: dict[str, Any] = {}
+        for key, key_shape, targets in self.entries:
+            if key in self.inertials:
+                values |= self.inertials[key].values(numbers[key], xp)
+                continue
+            for name, shape in targets.items():
+                own = numbers[key].reshape(rows + (key_shape or (1,) * len(shape)))
+                values[name] = xp.broadcast_to(own, rows + shape)
+        return values
 
     def _apply_log(self, numbers: np.ndarray) -> np.ndarray:
         """Take the logarithm of those numbers that are fitted on a log scale."""
@@ -177,6 +217,20 @@ def as_free(given: Any) -> Free:
     if isinstance(given, list | tuple | np.ndarray) and len(given) == 2:
         return Free(*given)
     raise DiffphysError(f"the bounds are {given!r}, but must be (low, high) or Free(low, high).")
+
+
+def _inertial_row(bounds: Free) -> tuple[float, ...]:
+    """The bounds, prior and guess of each inertial coordinate.
+
+    The prior keeps what the data do not determine near the scene's values.
+    """
+    if not 0 < bounds.low < 1 < bounds.high or bounds.prior or bounds.log or bounds.each:
+        raise DiffphysError(
+            "the bounds of inertial parameters are factors around 1, such as (0.25, 4), and take "
+            "no keywords."
+        )
+    low, high = np.log([bounds.low, bounds.high])
+    return low, high, False, 0.0, (high - low) / 4, 0.0
 
 
 def _check_each(state: State, name: str, bounds: Free) -> Free:

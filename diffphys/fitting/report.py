@@ -21,10 +21,11 @@ FINDINGS = (
     "standard_errors",
     "correlations",
     "undetermined",
+    "combinations",
     "errors",
     "held_out_errors",
 )
-OUTCOME = ("loss", "losses", "warnings", "dropped", "finished")
+OUTCOME = ("loss", "losses", "warnings", "dropped", "finished", "jacobian")
 PLOTTED_RECORDINGS, PLOTTED_CHANNELS, TITLED_VALUES = 4, 6, 8
 
 Recordings = Sequence[tuple[Path, Trajectory]]

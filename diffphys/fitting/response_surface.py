@@ -99,7 +99,7 @@ def minimize(
 def _add_priors(objective: Objective, points: np.ndarray, losses: np.ndarray) -> np.ndarray:
     """Add the free values' priors to `(points, segments)` losses, split equally among segments."""
     variance = objective.noise_variance(np.where(np.isfinite(losses), losses, 0.0).mean(1))
-    return losses + (variance * objective.prior_penalties(points, points[:, :0])[0])[:, None]
+    return losses + (variance * objective.space.prior_penalty(points))[:, None]
 
 
 def _fit_quadratic(

@@ -11,6 +11,8 @@ from diffphys.view.plots import UNITS
 
 STRONG_CORRELATION, MAX_TABLE_ROWS = 0.9, 64
 """The table shows correlations above this size, and lists at most this many numbers."""
+MAX_TERMS = 2
+"""The table shows this many terms of a combination after its first."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class FitResult:
     """The model's values of the observed channels, at the times of the same recordings."""
     losses: list[float] = field(repr=False)
     """The loss at each iteration of the descent."""
+    combinations: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """The linear combinations of undetermined numbers that the data do determine. Each has
+    `weights` by the numbers' names, a `value` and a `standard_error`."""
+    jacobian: str = field(default="differences", repr=False)
+    """How the last Jacobian was taken: "exact", or "differences"."""
 
     def __str__(self) -> str:
         blocks = []
@@ -56,11 +63,13 @@ class FitResult:
 
 
 def tables(result: FitResult) -> list[list[list[str]]]:
-    """The table of values and the table of errors, each as rows of text with the headers first."""
+    """The tables of values, of any combinations and of errors, as rows with the headers first."""
     values = [["Name", "Value", "Standard error", "Correlates with"]]
     for key, errors in result.standard_errors.items():
         for index, error in np.ndenumerate(errors):
             label = key + "".join(f"[{i}]" for i in index)
+            if result.correlations and label not in result.correlations:
+                continue  # the lower triangle of an inertia
             others = {n: c for n, c in result.correlations.get(label, {}).items() if n != label}
             correlated = [
                 f"{name} ({c:+.2f})" for name, c in others.items() if abs(c) > STRONG_CORRELATION
@@ -75,7 +84,17 @@ def tables(result: FitResult) -> list[list[list[str]]]:
         unit = (UNITS | {"orientation": "rad"}).get(name.rpartition(".")[2], "")
         held_out = result.held_out_errors.get(name)
         errors.append([name, *("" if e is None else f"{e:.3g} {unit}" for e in (error, held_out))])
-    return [values, errors]
+    combinations = [["Determined combination", "Value", "Standard error"]] + [
+        [_formula(own["weights"]), f"{own['value']:.5g}", f"{own['standard_error']:.2g}"]
+        for own in result.combinations[:MAX_TABLE_ROWS]
+    ]
+    return [values, *[combinations] * bool(result.combinations), errors]
+
+
+def _formula(weights: dict[str, float]) -> str:
+    first, *others = weights
+    terms = [f"{'-' if weights[n] < 0 else '+'} {abs(weights[n]):.3g} {n}" for n in others]
+    return " ".join([first, *terms[:MAX_TERMS], *["..."] * (len(terms) > MAX_TERMS)])
 
 
 def remarks(result: FitResult) -> list[str]:

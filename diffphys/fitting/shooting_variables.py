@@ -1,7 +1,7 @@
 """The unknowns of multiple shooting (Bock and Plitt 1984): the initial state of each segment.
 
-Unlike in the classical method, no continuity constraint joins one segment to the next. Each initial
-state is estimated from the data, and the fit may shift it under a weak Gaussian prior.
+Each initial state is estimated from the data, and the fit may shift it under a weak Gaussian prior.
+A window that is tied to the one before it (`ties.py`) has all coordinates free, and no prior.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,10 @@ from diffphys.fitting.initial_state import InitialEstimate, estimate_start
 from diffphys.fitting.observations import Observations, ShootingSegment
 from diffphys.fitting.parameter_space import Free
 from diffphys.fitting.sensors import Sensors, jointed_bodies, poses_from_markers
-from diffphys.scene.errors import quoted, warn
+from diffphys.fitting.ties import have_predecessors
+from diffphys.io.poses import POSE_OF_RATE
+from diffphys.scene.errors import DiffphysError, quoted, warn
+from diffphys.scene.fields import is_particle_field
 from diffphys.scene.named_pytree import pick, split_name
 from diffphys.scene.state import Params, State
 
@@ -22,6 +25,8 @@ SHIFT_PRIOR_STD = 10.0
 the data leave undetermined."""
 SIGMAS_IN_BOUNDS = 20
 """A value that is free in each recording has a sigma of its range divided by this."""
+TIED_SIGMA = 0.01
+"""The least sigma in a tied window, as a fraction of the name's scale."""
 
 
 class ShootingVariables:
@@ -38,23 +43,36 @@ class ShootingVariables:
         observations: Observations,
         sensors: Sensors,
         each: Mapping[str, Free],
+        tied: Mapping[str, float],
     ) -> None:
+        """`tied` has the scale of each name that is tied. No other name can then be shifted."""
         estimates = [
             _estimate_segment_start(state, params, segment, observations.rows, sensors)
             for segment in segments
         ]
         names = {name for starts in estimates for name in starts} | {split_name(n)[0] for n in each}
-        stacked = {name: _stack_estimates(state, name, estimates) for name in sorted(names)}
-        if len(segments) > segments[-1].recording + 1:
+        later = have_predecessors(segments)
+        if tied:
+            _check_tied(each, tied)
+            names = {*tied, *filter(is_particle_field, names)}
+        elif later.any():
             _warn_of_unobserved_bodies(params, names)
+        stacked = {name: _stack_estimates(state, name, estimates) for name in sorted(names)}
+        for name, scale in tied.items():
+            sigma = stacked[name].sigma
+            sigma[later] = np.maximum(sigma[later], TIED_SIGMA * scale)
         bounds = {n: np.stack([s.sigma - np.inf, s.sigma + np.inf]) for n, s in stacked.items()}
         for key, free in each.items():
             name = split_name(key)[0]
             _free_within_bounds(stacked[name], bounds[name], key, free)
+        for name in tied:
+            bounds[name][:, later] = np.array([-np.inf, np.inf])[:, None, None]
 
         self.values = {name: start.value for name, start in stacked.items()}
         self.values["time"] = np.array([data.time[0] for _, data in segments])
-        self.widths = {n: s.sigma.shape[1] for n, s in stacked.items() if s.sigma.any()}
+        self.widths = {
+            n: s.sigma.shape[1] for n, s in stacked.items() if s.sigma.any() or n in tied
+        }
         empty = np.zeros((len(segments), 0))
         self.sigmas = np.hstack([empty, *(stacked[name].sigma for name in self.widths)])
         self.low, self.high = (
@@ -64,12 +82,36 @@ class ShootingVariables:
         widths = np.array([*self.widths.values()], int)
         self.relative_sigmas = self.sigmas.mean(0) / np.repeat(scales, widths)
         """Each shift's mean sigma over its channel's scale. It is huge if that is not compared."""
+        continued = later & bool(tied)
+        self.prior_precision = np.where(continued, 0.0, SHIFT_PRIOR_STD**-2)[:, None]
+        self.hidden = continued[:, None] & np.hstack(
+            [empty > 0, *(_unobserved(name, w, segments) for name, w in self.widths.items())]
+        )
+        """Marks the shifts of tied windows' coordinates that the recording does not show."""
 
     def shifts_by_name(self, segments: np.ndarray, shifts: Any) -> dict[str, Any]:
         """Split rows of shifts by the names of the state, and convert them to physical units."""
         offsets = shifts * self.sigmas[segments]
         ends = np.cumsum([0, *self.widths.values()])
         return {n: offsets[:, a:b] for n, a, b in zip(self.widths, ends, ends[1:], strict=False)}
+
+
+def _check_tied(each: Mapping[str, Free], tied: Collection[str]) -> None:
+    if not_tied := [key for key in each if split_name(key)[0] not in tied]:
+        raise DiffphysError(
+            f"With continuity, each=True is for coordinates, and not {quoted(not_tied)}."
+        )
+
+
+def _unobserved(name: str, width: int, segments: Sequence[ShootingSegment]) -> np.ndarray:
+    """`(segments, width)`: whether a window has no sample of a number, nor of the pose that it is
+    the rate of."""
+    part, _, field = name.rpartition(".")
+    unobserved = np.ones((len(segments), width), bool)
+    for row, (_, data) in zip(unobserved, segments, strict=True):
+        for source in {name, f"{part}.{POSE_OF_RATE.get(field)}"} & data.channels.keys():
+            row &= ~np.isfinite(data.channels[source]).any(0).ravel()[:width]
+    return unobserved
 
 
 def _estimate_segment_start(
@@ -146,5 +188,6 @@ def _warn_of_unobserved_bodies(params: Params, names: Collection[str]) -> None:
     if unobserved:
         warn(
             f"The recordings do not tell where {quoted(unobserved)} is, so every window starts it "
-            "as the state has it. Give its position and velocity as Free(low, high, each=True)."
+            "as the state has it. Tie the windows with continuity=10, or give its position and "
+            "velocity as Free(low, high, each=True)."
         )

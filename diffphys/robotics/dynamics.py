@@ -32,6 +32,7 @@ from diffphys.rigid.state import unpack_motion
 from diffphys.scene.state import Params, State
 from diffphys.systems.joints.kinematic_tree import indices_of
 from diffphys.systems.joints.kinematics import JointKinematics
+from diffphys.systems.joints.limits_motors import damping_at
 from diffphys.systems.joints.model import JointCoordinates, JointModel
 from diffphys.systems.joints.state import unpack_coordinates
 from diffphys.systems.joints.system import JointSystem
@@ -92,7 +93,9 @@ class JointSpaceDynamics:
         each = (system.passive_load(model, motion) for system in model.topology.systems)
         free = acceleration(model.bodies, motion, list(filter(None, each)), model.gravity * 0.0)
         force = trees.generalised(trees.momenta(gather(to_six_vector(free), self._links.body)))
-        force -= self._axis_values("damping") * velocity
+        has_exponent = self._joints and self._joints.properties.damping_exponent is not None
+        exponent = self._axis_values("damping_exponent") if has_exponent else None
+        force -= damping_at(self._axis_values("damping"), exponent, velocity) * velocity
         force -= self._axis_values("friction") * jnp.sign(velocity)
         if (joints := self._joints) and (springs := joints.properties.springs):
             position = on_axes(joints.forest, self._measure(motion)[0].position)
@@ -100,7 +103,7 @@ class JointSpaceDynamics:
         if tendons := self._tendons:
             length, rate = self._tendon_state(motion)
             tension = tendons.value("stiffness") * tendons.stretch(length)
-            tension += tendons.value("damping") * rate + tendons.value("friction") * jnp.sign(rate)
+            tension += tendons.damping(rate) * rate + tendons.value("friction") * jnp.sign(rate)
             force -= self._of_tendons(motion, tension)
         return force
 

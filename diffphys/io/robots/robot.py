@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from diffphys.io.robots.xml import parse_xml, xml_text
 from diffphys.math.scipy_rotation import as_rotation
 from diffphys.presets.robot.description import RobotModel, make_transform
 from diffphys.presets.robot.to_parts import PartBuilder
-from diffphys.scene.errors import DiffphysError, located, warn
+from diffphys.scene.errors import DiffphysError, located, suggestion, warn
 from diffphys.scene.parts import Part, Preset
 from diffphys.scene.schema import (
     FLAG,
@@ -38,6 +38,8 @@ class Robot(Preset):
 
     `base`, `merge_fixed` and `self_collision` default to what the format or the file says. `prefix`
     is put before every name. `packages` maps the package names in "package://" paths to folders.
+    `overrides` gives the parts fields by name, as in `{"elbow.armature": 0.1}`, also those that
+    the file has no word for.
     """
 
     kind = "robot"
@@ -53,6 +55,7 @@ class Robot(Preset):
     scenery: bool = ruled(FLAG, True)
     packages: Mapping[str, Any] | None = ruled(Instance(Mapping, "a dict of folders by name"), None)
     skip_missing_meshes: bool = ruled(FLAG, False)
+    overrides: Mapping[str, Any] | None = ruled(Instance(Mapping, "a dict of values by name"), None)
 
     def parts(self) -> list[Part]:
         return self._read()[0]
@@ -73,7 +76,8 @@ class Robot(Preset):
                 model = read_mjcf(path, text, meshes)
             self._apply_options(model)
             base = make_transform(checked.position, as_rotation(checked.orientation))
-            parts = PartBuilder(model, base, self.prefix).parts
+            overrides = _flattened(self.overrides or {})
+            parts = _overridden(PartBuilder(model, base, self.prefix, overrides).parts, overrides)
             _emit_warning(model.warnings, meshes.skipped)
         return parts, model
 
@@ -86,6 +90,30 @@ class Robot(Preset):
         for link in model.links:
             if self.base and link.parent is None and not link.axes:
                 link.floating = self.base == "floating"
+
+
+def _flattened(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML reads an unquoted elbow.armature as a table inside a table."""
+    flat: dict[str, Any] = {}
+    for key, value in overrides.items():
+        nested = isinstance(value, Mapping) and "." not in str(key)
+        flat |= {f"{key}.{field}": own for field, own in value.items()} if nested else {key: value}
+    return flat
+
+
+def _overridden(parts: list[Part], overrides: Mapping[str, Any]) -> list[Part]:
+    by_name = {vars(part)["name"]: part for part in parts} if overrides else {}
+    changed: dict[int, Part] = {}
+    for key, value in overrides.items():
+        name, _, field = str(key).rpartition(".")
+        part = by_name.get(name)
+        if part is None or field not in part.__dataclass_fields__:
+            known = [f"{n}.{f}" for n, own in by_name.items() for f in own.__dataclass_fields__]
+            raise DiffphysError(
+                f'overrides has "{key}", which is unknown. {suggestion(key, known)}'
+            )
+        changed[id(part)] = replace(changed.get(id(part), part), **{field: value})
+    return [changed.get(id(part), part) for part in parts]
 
 
 def file_settings(model: RobotModel, dt: float) -> dict[str, Any]:

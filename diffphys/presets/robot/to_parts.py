@@ -1,6 +1,7 @@
 """Converting a robot's tree of links into the parts of a scene."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -66,7 +67,11 @@ def merge_fixed_links(model: RobotModel) -> tuple[list[RobotLink], dict[str | No
 class PartBuilder:
     """Makes the parts of a robot whose base frame is `base`, and holds them in `parts`."""
 
-    def __init__(self, model: RobotModel, base: np.ndarray, prefix: str) -> None:
+    def __init__(
+        self, model: RobotModel, base: np.ndarray, prefix: str, overridden: Collection[str] = ()
+    ) -> None:
+        """`overridden` names the fields that the user replaces, which the file may lack."""
+        self.overridden = overridden
         self.model, self.base, self.prefix, self.taken = model, base, prefix, {WORLD}
         self.parts: list[Part] = []
         self.names: dict[tuple[str, str], str] = {}
@@ -171,7 +176,7 @@ class PartBuilder:
                 FixedJoint(self._unique_name(f"{link.name}_weld", "joint"), parent.name, name)
             )
         moves = starts_weld or parent.weld is not None
-        inertia = self._mass_fields(link) if moves else {"motion": "static"}
+        inertia = self._mass_fields(name, link) if moves else {"motion": "static"}
         self.parts.append(
             Body(
                 name,
@@ -216,13 +221,14 @@ class PartBuilder:
             previous = body, frame
         return frame
 
-    def _mass_fields(self, link: RobotLink) -> dict[str, Any]:
+    def _mass_fields(self, name: str, link: RobotLink) -> dict[str, Any]:
         if not np.isfinite(link.mass.inertia).all():
             raise DiffphysError(f'"{link.name}" is too large to have an inertia. Check its sizes.')
         mass, center, inertia = link.mass
         moments = np.linalg.eigvalsh(link.mass.inertia)
-        if mass <= 0 or moments[0] <= 0:
-            lack = "mass" if mass <= 0 else "inertia about some axis"
+        no_mass = mass <= 0 and f"{name}.mass" not in self.overridden
+        if no_mass or (moments[0] <= 0 and f"{name}.inertia" not in self.overridden):
+            lack = "mass" if no_mass else "inertia about some axis"
             raise DiffphysError(f'"{link.name}" moves, but has no {lack}. Give it an <inertial>.')
         if moments[0] + moments[1] < moments[2] * (1 - 1e-4):
             self.model.warnings.append(

@@ -19,6 +19,7 @@ from diffphys.scene.named_pytree import column, field_of
 from diffphys.scene.state import Params
 from diffphys.scene.topology import Topology
 from diffphys.systems.contact.barrier import BarrierContact
+from diffphys.systems.contact.barrier_bounce import BouncingBarrierContact
 from diffphys.systems.contact.broad_phase_pairs import BroadPhasePairs
 from diffphys.systems.contact.candidate_pairs import CandidateSearch
 from diffphys.systems.contact.contact_cache import PairSource
@@ -74,8 +75,15 @@ def _contact_model(structure: ContactStructure, model: Model) -> ContactModel:
         return PenaltyContact(pair_source, bodies, h)
     sweeps = structure.sweeps or _default_sweeps(structure, topology)
     shared = pair_source, bodies, h, model.islands, sweeps
+    threshold, bouncy = topology.restitution_threshold, _has_restitution(structure, params)
+    is_pile, jointed = _is_pile(structure, topology), bool(topology.links)
     if structure.model == "barrier":
-        return BarrierContact(*shared, spread_to(margin, bodies.mass.shape))
+        margin = spread_to(margin, bodies.mass.shape)
+        if bouncy:
+            return BouncingBarrierContact(
+                *shared, threshold, True, is_pile, False, jointed, None, margin
+            )
+        return BarrierContact(*shared, margin)
     if structure.model == "soft":
         return SoftContact(*shared, structure.newton)
     if structure.model == "pyramidal":
@@ -84,15 +92,10 @@ def _contact_model(structure: ContactStructure, model: Model) -> ContactModel:
     if structure.newton:
         groups = model.islands.groups
         held = gather(scatter_add(bodies.mass * bodies.dynamic, groups, len(groups)), groups)
-    names = structure.shapes.material_sources
-    bouncy = any(f"{name}.restitution" in params for name in names)
     rims = not topology.links and any(
         spec.kind == "cylinder" for _, spec in structure.shapes.pieces
     )
-    threshold = topology.restitution_threshold
-    return ImpulseContact(
-        *shared, threshold, bouncy, _is_pile(structure, topology), rims, bool(topology.links), held
-    )
+    return ImpulseContact(*shared, threshold, bouncy, is_pile, rims, jointed, held)
 
 
 def group_stages(
@@ -169,6 +172,10 @@ def _default_sweeps(structure: ContactStructure, topology: Topology) -> int:
     return SWEEPS_COUPLED if coupled else SWEEPS_UNCOUPLED
 
 
+def _has_restitution(structure: ContactStructure, params: Params) -> bool:
+    return any(f"{name}.restitution" in params for name in structure.shapes.material_sources)
+
+
 def _has_dissipation(structure: ContactStructure, params: Params) -> bool:
     pairs = (f"{name}.dissipation" for _, name in structure.shapes.override_keys)
     return any(name in params for name in ("contact_dissipation", *pairs))
@@ -181,6 +188,7 @@ def _material_table(structure: ContactStructure, params: Params) -> MaterialTabl
         *MATERIAL_FIELDS[structure.model],
         *(ANGULAR_FRICTIONS if structure.angular_friction else ()),
         *(["dissipation"] if _has_dissipation(structure, params) else ()),
+        *["restitution"] * (structure.model == "barrier" and _has_restitution(structure, params)),
     )
 
     def material_values(names: Sequence[str | None]) -> MaterialValues:

@@ -211,7 +211,7 @@ class ImpulseContact(
         data = ContactPoseData(data.slots, contacts, memory._replace(received=outcome.received))
         if outcome.at_pose:
             return data
-        gap, closing, _, points = self.gaps(before, data, moved=False)
+        gap, closing, _, points = ImpulseContact.gaps(self, before, data, moved=False)
         points = points._replace(
             gap=gap - closing * self.h * (1 - slot_time_fraction(data.slots, time_fraction))
         )

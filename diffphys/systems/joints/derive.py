@@ -57,6 +57,7 @@ def derive_joints(
         springs=None
         if stiffness is None
         else JointSprings(stiffness, values.per_axis(["rest"], 0.0)),
+        damping_exponent=values.optional("damping_exponent", 1.0),
     )
     return JointModel(
         forest=structure.forest,
@@ -135,8 +136,8 @@ class _JointValues:
         numbers = self.structure.forest.axes if numbers is None else numbers
         return values_on_axes(fields, partial(column, self.params), numbers, self.zero + default)
 
-    def optional(self, field: str) -> Array | None:
-        return self.per_axis([field], 0.0) if self.given(field) and self.axes.size else None
+    def optional(self, field: str, default: float = 0.0) -> Array | None:
+        return self.per_axis([field], default) if self.given(field) and self.axes.size else None
 
     @property
     def axes(self) -> np.ndarray:

@@ -17,6 +17,8 @@ FAR = 1e9
 """The position given to a limit that does not exist."""
 IMPEDANCE = 0.95
 """The share of a load that a limit with a time constant bears without yielding."""
+LINEAR_RATE = 0.01
+"""Below about this rate, in m/s or rad/s, a damper is linear whatever its exponent."""
 
 
 class JointLimits(NamedTuple):
@@ -57,6 +59,7 @@ class AxisProperties(NamedTuple):
     damping: Array | None
     armature: Array | None
     springs: JointSprings | None
+    damping_exponent: Array | None = None
 
     @property
     def has_passive(self) -> bool:
@@ -162,6 +165,13 @@ def shift_bounds(row: JointRow, limit: Limit, impulse: Array | float) -> JointRo
 def friction_row(friction: Array, span: Array) -> JointRow:
     """The row of dry friction, which holds the rate at zero with a bounded impulse."""
     return JointRow(STICKING_GAIN, low=-friction * span, high=friction * span)
+
+
+def damping_at(damping: Array, exponent: Array | None, rate: Array) -> Array:
+    """The effort over the rate, of a damper whose effort grows with a power of the rate."""
+    if exponent is None:
+        return damping
+    return damping * jnp.exp((exponent - 1) / 2 * jnp.log(rate**2 + LINEAR_RATE**2))
 
 
 def implicit_damping(stiffness: Array, inverse_mass: Array, h: float) -> Array:

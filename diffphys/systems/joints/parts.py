@@ -28,6 +28,7 @@ from diffphys.scene.schema import (
 LINEAR, ANGULAR = (0, 1, 2), (3, 4, 5)
 ALL = LINEAR + ANGULAR
 COMPLIANCE = Numbers("m/N or rad/(N m)", shapes=((), (6,)), low=0)
+DAMPING_EXPONENT = Numbers(low=0, high=3)
 MOTOR = ("target", "target_rate", "motor_stiffness", "motor_damping", "max_effort", "min_effort")
 
 
@@ -105,9 +106,11 @@ class Moving(Joint):
     `motor_stiffness (target - position) + motor_damping (target_rate - rate)`, up to `max_effort`.
     With neither gain, it holds `target_rate` exactly if it can. `min_effort` is minus `max_effort`
     if left out. `effort_limit` is the default of `max_effort`, and does not turn the motor on.
+    The damper's effort grows with the rate to the power `damping_exponent`, by default 1.
     """
 
     friction: Any = _per_axis("N or N m", low=0)
+    damping_exponent: float | None = ruled(DAMPING_EXPONENT, None)
     stiffness: Any = _per_axis("N/m or N m/rad", low=0)
     rest: Any = _per_axis("m or rad")
     armature: Any = _per_axis("kg or kg m^2", low=0)
@@ -144,6 +147,8 @@ class Moving(Joint):
             raise DiffphysError("target would do nothing. Give the motor a motor_stiffness too.")
         if self.rest is not None and self.stiffness is None:
             raise DiffphysError("rest would do nothing. Give the joint a stiffness too.")
+        if self.damping_exponent is not None and self.damping is None:
+            raise DiffphysError("damping_exponent would do nothing. Give the joint a damping too.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -323,6 +328,7 @@ class Tendon(Part):
     rest: float | None = ruled(Numbers("m or rad"), None)
     slack: float | None = ruled(Numbers("m or rad", low=0), None)
     damping: float | None = ruled(Numbers("N s/m or N m s", low=0), None)
+    damping_exponent: float | None = ruled(DAMPING_EXPONENT, None)
     friction: float | None = ruled(Numbers("N or N m", low=0), None)
     armature: float | None = ruled(Numbers("kg or kg m^2", low=0), None)
     target: float | None = ruled(Numbers("m or rad"), None)
@@ -339,6 +345,8 @@ class Tendon(Part):
 
     def _check_together(self) -> None:
         check_range(self.lower, self.upper)
+        if self.damping_exponent is not None and self.damping is None:
+            raise DiffphysError("damping_exponent would do nothing. Give the tendon a damping too.")
         gains = [] if self.target is not None else [self.motor_damping]
         needs = {key: [self.stiffness] for key in ("rest", "slack")} | {
             key: [self.motor_stiffness, *gains]

@@ -172,7 +172,7 @@ def _axis_rows(
     """The stacked rows of all axes in a pass: limit, friction, motor, passive, geometric damper."""
     coordinates, position_pass, *_ = data.memory
     kinematics, inverse_mass, effort = data.kinematics, data.inverse_effective_mass, data.effort
-    limits, friction, motors, damping, armature, springs = joints.properties
+    limits, friction, motors, damping, armature, springs, exponent = joints.properties
     h = joints.h
     intact, rows = joints.intact(coordinates), []
     span = time_fraction * intact * (h / 2)
@@ -203,7 +203,9 @@ def _axis_rows(
             limits_motors.motor_row(motors._replace(target_rate=rate), error, inverse_mass, h, span)
         )
     if joints.properties.has_passive or effort is not None:
-        total_damping: Array | float = 0.0 if damping is None else damping
+        total_damping: Array | float = 0.0
+        if damping is not None:
+            total_damping = limits_motors.damping_at(damping, exponent, before)
         if springs:
             total_damping += limits_motors.implicit_damping(springs.stiffness, inverse_mass, h)
         implicit = (

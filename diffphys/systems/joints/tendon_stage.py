@@ -148,7 +148,7 @@ class TendonPass:
             )
         stretch, stiffness = tendons.stretch(length), tendons.value("stiffness")
         damping = limits_motors.implicit_damping(stiffness * (stretch != 0), inverse_mass, h)
-        damper = (tendons.value("damping") + damping) * span
+        damper = (tendons.damping(memory.rate) + damping) * span
         implicit = (
             1.0 if self.before_drift else limits_motors.implicit_fraction(damper, inverse_mass)
         )

@@ -19,7 +19,7 @@ from diffphys.rigid.solver.links import to_six_vector, to_spatial
 from diffphys.scene.controls import Control
 from diffphys.scene.named_pytree import column, field_of
 from diffphys.systems.joints.kinematics import JointKinematics
-from diffphys.systems.joints.limits_motors import FAR, JointLimits, JointMotors
+from diffphys.systems.joints.limits_motors import FAR, JointLimits, JointMotors, damping_at
 from diffphys.systems.joints.model import JointModel
 from diffphys.systems.joints.structure import JointStructure
 from diffphys.systems.joints.tree_mapping import on_axes
@@ -61,6 +61,10 @@ class Tendons(NamedTuple):
             return values
         each = zip(jnp.unstack(values), given, strict=True)
         return concatenate([(old if new is None else new)[None] for old, new in each])
+
+    def damping(self, rate: Array) -> Array:
+        exponent = self.value("damping_exponent", 1.0) if self.has("damping_exponent") else None
+        return damping_at(self.value("damping"), exponent, rate)
 
     def limits(self) -> JointLimits:
         none = jnp.zeros_like(self.value("lower"))
