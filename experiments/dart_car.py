@@ -5,6 +5,8 @@
 DATA holds the Vicon logs of DART (Lyons et al., TU Delft, ieeexplore.ieee.org/document/10588526).
 Each piece is 1 s from every 100th row at over 0.5 m/s. It runs open loop from its logged pose and
 velocities, with the steering and the motor as the commands before it have left them.
+
+The commands were logged ten times a second, and are interpolated linearly between those messages.
 """
 
 import argparse
@@ -22,33 +24,36 @@ ROWS, MOST_ERROR = 100, 0.12
 CONTROLS = {"car.throttle": "throttle", "car.steering": "steering"}
 FREE = {
     "car.steering_map": (-0.6, 0.6),
-    "car.steering_lag": (0.02, 0.3),
+    "car.steering_lag": (0.0, 0.3),
     "car.lateral_friction": (0.4, 1.6),
     "car.lateral_curve[0, 0]": (3, 20),
     "car.lateral_curve[1, 0]": (3, 30),
     "car.tire_friction": (0.3, 2),
-    "car.load_sensitivity": (0, 1),
+    "car.differential_preload": (0, 0.2),
     "car.inertia[2]": (0.002, 0.03),
     "car.center_of_mass[2]": (-0.035, 0.01),
     "car.rolling_resistance": (0, 0.2),
     "car.engine_torque": (-0.5, 1.2),
     "car.engine_braking": (0, 0.3),
     "car.throttle_deadzone": (0.05, 0.25),
-    "car.throttle_lag": (0.01, 0.3),
-    "car.torque_split": (0, 1),
-    "car.center_preload": (0, 0.2),
+    "car.throttle_lag": (0.0, 0.3),
 }
 
 
 def pieces(path: Path, params: dp.Params) -> list[dp.Trajectory]:
     run = dp.read_trajectory(path, body="car", controls=CONTROLS, body_frame=["car.velocity"])
+    table = np.genfromtxt(path, delimiter=",", names=True)
+    messages = np.diff(table["t_onboard"], prepend=-1) > 0
     for field in ("throttle", "steering"):
+        run.controls[f"car.{field}"] = np.interp(
+            run.time, run.time[messages], table[field][messages]
+        )
         lagged = [0.0]
-        keep = np.exp(-np.diff(run.time) / float(params[f"car.{field}_lag"]))
+        keep = np.exp(-np.diff(run.time) / (float(params[f"car.{field}_lag"]) + 1e-6))
         for command, kept in zip(run[f"car.{field}"], keep, strict=False):
             lagged.append(command + (lagged[-1] - command) * kept)
         run.channels[f"car.lagged_{field}"] = np.array(lagged)
-    speed = np.genfromtxt(path, delimiter=",", names=True)["vx"]
+    speed = table["vx"]
     return [run[i : i + ROWS + 1] for i in range(0, len(run) - ROWS, ROWS) if speed[i] > 0.5]
 
 

@@ -16,7 +16,9 @@ import diffphys as dp
 
 ROWS, TRAINING_PIECES = 2667, 26
 ANGLES = ["shoulder.angle", "elbow.angle"]
-MOST_ERROR = {"training": (0.0096, 0.0126), "validation": (0.008, 0.011)}
+MOST_ERROR = {"training": (0.0096, 0.0126), "validation": (0.0059, 0.0084)}
+LOSSES = {"damping": (0, 1e-3), "damping_exponent": (0.5, 2.5), "friction": (0, 2e-3)}
+"""The bounds of each bearing's losses. The authors have linear damping alone."""
 AUTHORS = {
     "upper.mass": 0.0938440,
     "lower.mass": 0.1375960,
@@ -33,11 +35,12 @@ AUTHORS = {
 def pendulum() -> tuple[dp.State, dp.Params]:
     """It hangs at angles of zero. Each arm's origin is its hinge."""
     arm = {"mass": 0.1, "inertia": 1e-3, "center_of_mass": (0, 0, -0.1)}
+    bearing = {"damping": 0.0, "damping_exponent": 1.0, "friction": 0.0}
     return dp.build(
         dp.Body("upper", None, **arm),
         dp.Body("lower", None, position=(0, 0, -0.2), **arm),
-        dp.Hinge("shoulder", "world", "upper", axis=(0, 1, 0), damping=0.0),
-        dp.Hinge("elbow", "upper", "lower", axis=(0, 1, 0), damping=0.0),
+        dp.Hinge("shoulder", "world", "upper", axis=(0, 1, 0), **bearing),
+        dp.Hinge("elbow", "upper", "lower", axis=(0, 1, 0), **bearing),
         gravity=(0, 0, -9.80858),  # the authors' value
     )
 
@@ -67,12 +70,23 @@ def main(folder: Path, seed: int) -> bool:
     factors = np.random.default_rng(seed).choice([0.7, 1.3], len(AUTHORS))
     guess = dict(zip(AUTHORS, factors * list(AUTHORS.values()), strict=True))
     free = {name: tuple(sorted((value / 2, value * 2))) for name, value in guess.items()}
+    free |= {
+        f"{joint}.{field}": bounds
+        for joint in ("shoulder", "elbow")
+        for field, bounds in LOSSES.items()
+    }
     result = dp.fit(
-        state, params.replace(guess), parts["training"], free, observe=ANGLES, iterations=10
+        state,
+        params.replace(guess),
+        parts["training"],
+        free,
+        observe=ANGLES,
+        starts=64,
+        iterations=20,
+        seed=seed,
     )
 
-    for name, value in result.values.items():
-        print(f"{name}: guessed {guess[name]:.4g}, fitted {value:.4g}, authors {AUTHORS[name]:.4g}")
+    print(result)
     passed = True
     for title, part in parts.items():
         ours, theirs = (errors(state, p, part) for p in (result.params, params.replace(AUTHORS)))
