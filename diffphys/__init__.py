@@ -45,6 +45,7 @@ from diffphys.systems.cloth.parts import Cloth, SoftBody
 from diffphys.systems.destruction.events import break_events
 from diffphys.systems.destruction.gltf import write_chunks
 from diffphys.systems.destruction.parts import Destructible
+from diffphys.systems.fluid.parts import Fluid
 from diffphys.systems.joints.actuators import Actuator
 from diffphys.systems.joints.parts import (
     ConeTwist,
@@ -86,6 +87,7 @@ __all__ = [
     "Fallback",
     "FitResult",
     "FixedJoint",
+    "Fluid",
     "Force",
     "Free",
     "Gear",

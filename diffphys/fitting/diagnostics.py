@@ -66,7 +66,7 @@ def build_result(
         warn(message)
     warn_if_overflowed(comparison.overflow, params)
     for system in params._static.systems:
-        for message in system.warnings(params):
+        for message in system.warnings(params, space.targets):
             warn(message)
 
     deviations = np.sqrt(np.diag(uncertainty.covariance))

@@ -1,4 +1,4 @@
-"""The input of a renderer, in NumPy: mesh instances, deforming surfaces and lines."""
+"""The input of a renderer, in NumPy: mesh instances, deforming surfaces, points and lines."""
 
 from typing import NamedTuple
 
@@ -36,6 +36,19 @@ class DeformingSurface(NamedTuple):
     colour: Colour
     opacity: float
     flat_shading: bool
+
+
+class Points(NamedTuple):
+    """Discs that face the camera, and whose colours change."""
+
+    position: np.ndarray
+    """`(frames, points, 3)`, as are the colours."""
+    colours: np.ndarray
+    radius: float
+    opacity: float
+
+
+Surface = Instances | DeformingSurface | Points
 
 
 class Lines(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffphys.geometry.drawing import Colour, DeformingSurface, Instances, Lines
+from diffphys.geometry.drawing import Colour, Lines, Surface
 from diffphys.geometry.render_mesh import RenderMesh
 from diffphys.math.scipy_rotation import as_rotation
 from diffphys.scene.state import Params, State
@@ -70,7 +70,7 @@ class Visual:
         """The offset `(frames, 3)` of each mesh that is drawn away from its body, by row."""
         return {}
 
-    def surfaces(self, canvas: Canvas) -> Iterable[Instances | DeformingSurface]:
+    def surfaces(self, canvas: Canvas) -> Iterable[Surface]:
         """The surfaces that it draws besides bodies, such as cloth or wheels."""
         return ()
 

@@ -10,7 +10,7 @@ and params as users do, unless they say otherwise.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -185,8 +185,8 @@ class System(Protocol[Arrays_co]):
         """The warning to give if the flag "overflow" is set, or None if it never sets that flag."""
         return None
 
-    def warnings(self, params: Params) -> Iterable[str]:
-        """Warnings about values that have been changed since the scene was built."""
+    def warnings(self, params: Params, fitted: Collection[str]) -> Iterable[str]:
+        """Warnings about the result of a fit, which has changed the values named in `fitted`."""
         return ()
 
     def visual(self, params: Params) -> Visual | None:

@@ -42,7 +42,7 @@ def build(
     given = _by_name(own for part in physical for own in _expand(part, chosen))
     complete = {name: _complete(part, given, chosen) for name, part in given.items()}
     if not any(part._state_fields for part in complete.values()):
-        raise DiffphysError("The scene has no body or cloth. Add at least one.")
+        raise DiffphysError("The scene has no body, cloth or fluid. Add at least one.")
     params = _params(chosen, complete)
     state = _initial_state(complete, params)
     with located(f'keyframe "{keyframe}"'):

@@ -7,6 +7,7 @@ from diffphys.systems.character.system import CharacterSystem
 from diffphys.systems.cloth.system import ClothSystem
 from diffphys.systems.contact.system import ContactSystem
 from diffphys.systems.destruction.system import DestructionSystem
+from diffphys.systems.fluid.system import FluidSystem
 from diffphys.systems.joints.actuators import ActuatorSystem
 from diffphys.systems.joints.system import JointSystem
 from diffphys.systems.medium.system import MediumSystem
@@ -25,4 +26,5 @@ register(
     DestructionSystem,
     MediumSystem,
     AppearanceSystem,
+    FluidSystem,
 )

@@ -11,6 +11,8 @@ from diffphys.geometry.drawing import (
     DeformingSurface,
     Instances,
     Lines,
+    Points,
+    Surface,
     polyline,
 )
 from diffphys.geometry.render_mesh import RenderMesh
@@ -45,6 +47,7 @@ class Drawing(NamedTuple):
 
     solids: list[Instances]
     sheets: list[DeformingSurface]
+    points: list[Points]
     lines: list[Lines]
     grounds: list[GroundPlane]
 
@@ -62,6 +65,7 @@ class Drawing(NamedTuple):
             for side in (-1, 1)
         ]
         others = [*(item.vertices for item in self.sheets), *(item.ends for item in self.lines)]
+        others += [item.position for item in self.points]
         every = np.vstack([*points, *(item.reshape(-1, 3) for item in others)])
         every = every[~(every[:, 2] < np.nanmax(every[:, 2]) - OUT_OF_SIGHT / 2)]
         return np.nanmin(every, 0), np.nanmax(every, 0)
@@ -83,7 +87,7 @@ def draw(
     traced = [body_row(params, name, "trace") for name in trace]
     bodies, surfaces, lines = (
         params._static.bodies,
-        list[Instances | DeformingSurface](),
+        list[Surface](),
         list[Lines](),
     )
     for number, frames in enumerate(worlds):
@@ -107,7 +111,8 @@ def draw(
     ]
     sheets = [item for item in surfaces if isinstance(item, DeformingSurface)]
     solids = _batch_instances([item for item in surfaces if isinstance(item, Instances)])
-    return Drawing(solids, sheets, _merge_lines(lines), grounds)
+    points = [item for item in surfaces if isinstance(item, Points)]
+    return Drawing(solids, sheets, points, _merge_lines(lines), grounds)
 
 
 def body_row(params: Params, name: str, option: str) -> int:
@@ -142,7 +147,7 @@ def _colours(state: State, params: Params, world: int | None) -> dict[str, Colou
     return colours | {body.name: STATIC_COLOUR for body in bodies if body.motion == "static"}
 
 
-def _surfaces(canvas: Canvas) -> Iterator[Instances | DeformingSurface]:
+def _surfaces(canvas: Canvas) -> Iterator[Surface]:
     """Yield the bodies' meshes, then all other surfaces. A body with no shape is a small ball."""
     frames, topology = canvas.frames, canvas.frames.params._static
     meshes, all_visuals = body_meshes(frames.params), visuals(frames.params)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from diffphys.geometry.drawing import Colour, DeformingSurface, Instances
+from diffphys.geometry.drawing import Colour, DeformingSurface, Instances, Points
 from diffphys.math.scipy_rotation import as_rotation, towards
 from diffphys.view.animation import FIELD_OF_VIEW, Film
 from diffphys.view.raster import rasterize
@@ -52,6 +52,7 @@ def render_frame(film: Film, frame: int, size: tuple[int, int]) -> "PillowImage"
     brush = ImageDraw.Draw(image, "RGBA")
     pieces = [_instance_triangles(solids, frame, camera.eye) for solids in film.drawing.solids]
     pieces += [_sheet_triangles(sheet, frame, camera.eye) for sheet in film.drawing.sheets]
+    pieces += [_point_triangles(points, frame, camera.axes) for points in film.drawing.points]
     corners, colours, lit, front_facing = (
         np.concatenate(parts) for parts in zip(*pieces, strict=True)
     )
@@ -163,6 +164,17 @@ def _sheet_triangles(
     colour = np.array(sheet.colour)
     colours = np.tile(np.where(sheet.marked[:, None], lighten(colour), colour), (2, 1))
     return _shade(np.concatenate([corners, corners[:, ::-1]]), colours, sheet.opacity, eye)
+
+
+def _point_triangles(points: Points, frame: int, view: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A hexagon for each point, in the form that `_shade` returns. `view` has the camera's axes."""
+    angles = np.pi / 3 * np.array([(0, 2, 4), (0, 1, 2), (2, 3, 4), (4, 5, 0)])
+    outline = points.radius * np.stack([np.cos(angles), np.sin(angles)], -1) @ view[:, :2].T
+    corners = (points.position[frame, :, None, None] + outline).reshape(-1, 3, 3)
+    tint = 1 - 0.1 * (np.arange(points.position.shape[1]) * 0.618 % 1)  # tells neighbours apart
+    colours = np.c_[points.colours[frame] * tint[:, None], np.full(len(tint), 255 * points.opacity)]
+    shown = np.ones(len(corners), bool)
+    return corners, colours.astype(int).repeat(len(angles), 0), ~shown, shown
 
 
 def _shade(

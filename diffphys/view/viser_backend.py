@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from diffphys.geometry.drawing import DeformingSurface, Instances, Lines
+from diffphys.geometry.drawing import DeformingSurface, Instances, Lines, Points
 from diffphys.math.scipy_rotation import as_rotation, towards
 from diffphys.scene.errors import DiffphysError
 from diffphys.view.animation import FIELD_OF_VIEW, Film
@@ -96,6 +96,13 @@ class ViserScene:
                 key = number, sheet.name, sheet.opacity, marked
                 node = self.nodes[key] = old.pop(key, None) or self._add_sheet(sheet, marked)
                 node.vertices = sheet.vertices[frame].astype(np.float32)
+        for number, points in enumerate(drawing.points):
+            key = number, points.radius
+            node = self.nodes[key] = old.pop(key, None) or self._add_points(points)
+            node.points, node.colors = (
+                points.position[frame].astype(np.float32),
+                points.colours[frame],
+            )
         for number, lines in enumerate(drawing.lines):
             node = self.nodes[number] = old.pop(number, None) or self._add_lines(lines)
             ends = lines.at(frame).astype(np.float32)
@@ -148,6 +155,17 @@ class ViserScene:
             flat_shading=sheet.flat_shading,
             side="double",
             receive_shadow=False,
+        )
+
+    def _add_points(self, points: Points) -> Any:
+        """Points cannot be see-through, so those of a ghost are smaller instead."""
+        return self.scene.add_point_cloud(
+            self._new_name("points"),
+            points.position[0],
+            points.colours[0],
+            point_size=2 * points.radius * points.opacity,
+            point_shape="circle",
+            precision="float32",
         )
 
     def _add_lines(self, lines: Lines) -> Any:

@@ -1,6 +1,6 @@
 """The `System` that connects cloths and soft bodies to the engine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -106,7 +106,7 @@ class ClothSystem(System[ClothArrays]):
         for number in range(len(self.structure.entries)):
             yield self._read(number, "energy", model, motion, state)
 
-    def warnings(self, params: Params) -> list[str]:
+    def warnings(self, params: Params, fitted: Collection[str]) -> list[str]:
         return resolution_warnings(self.structure, params)
 
     def visual(self, params: Params) -> Visual:
