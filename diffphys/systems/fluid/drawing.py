@@ -23,7 +23,8 @@ class FluidVisual(Visual):
         return [f"{entry.name}.{FIELDS[entry.color_by]}" for entry in self.structure.entries]
 
     def surfaces(self, canvas: Canvas) -> Iterator[Points]:
-        """The colours end at a tenth of the sound speed, or at the dynamic pressure of that speed."""
+        """The colours end at a tenth of the sound speed, or at the dynamic pressure of that
+        speed."""
         frames = canvas.frames
         for number, (entry, name) in enumerate(
             zip(self.structure.entries, self.values(), strict=True)

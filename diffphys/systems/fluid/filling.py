@@ -24,6 +24,8 @@ class Lattice(NamedTuple):
     """The volume of one cell, or its area if the fluid is planar."""
     thickness: float
     """The extent along y, in m."""
+    spacing: float
+    """The one that was asked for, in m."""
 
 
 def default_spacing(fluid: Fluid) -> float:
@@ -48,14 +50,16 @@ def lattice(fluid: Fluid) -> Lattice:
             f"spacing is {fluid.spacing:g} m, which needs {counts.prod():.3g} particles, but the "
             f"most is {MAX_PARTICLES:,}. Use at least {1.02 * finest:.3g} m."
         )
-    points = low + (np.indices(counts.astype(int)).reshape(3, -1).T + 0.5) * size / counts
+    points = low + (np.indices(counts.astype(int).tolist()).reshape(3, -1).T + 0.5) * size / counts
     if fluid.shape:
         points = points[_contains(fluid.shape, points)]
     rotation = as_rotation(fluid.orientation)
     if fluid.planar and (abs(rotation.apply([0, 1, 0])[1]) < 1 - 1e-6 or fluid.velocity[1]):
         raise DiffphysError("it is planar, so it can only turn about y, and not move along y.")
     placed = rotation.apply(points) + fluid.position
-    return Lattice(placed, float((size / counts)[axes].prod()), float(size[1]))
+    return Lattice(
+        placed, float((size / counts)[axes].prod()), float(size[1]), float(fluid.spacing)
+    )
 
 
 def _axes(fluid: Fluid) -> list[int]:

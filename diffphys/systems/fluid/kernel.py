@@ -4,7 +4,7 @@ The kernel is scaled so that its gradient is exact for a linear field on the lat
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,22 +32,18 @@ class Kernel(NamedTuple):
     dimensions: int
     support: float
     scale: float
+    lattice_sum: float
+    """The sum of the kernel over the whole lattice, which is a little above 1."""
     wall_polynomials: tuple[tuple[float, ...], ...]
     """For each of the `WallSums`, in the depth to which the first solid layer is in the support."""
-    surface_gradients: tuple[float, ...]
-    """The length of the colour gradient in each layer below a flat surface."""
 
     def gradient_factor(self, square: Array) -> Array:
-        """At a squared distance, the factor that turns the offset to a neighbour into the gradient."""
+        """At a squared distance, the factor that turns the offset to a neighbour into the
+        gradient."""
         return self.scale * self._remainder(square) ** 3
 
-    def hessian_factor(self, square: Array) -> Array:
-        """The derivative of `gradient_factor` in the distance, over the distance."""
-        return -3 * self.scale / self.support * self._remainder(square) ** 2 / jnp.sqrt(square + 1e-6)
-
     def value(self, square: Array) -> Array:
-        rest = self._remainder(square)
-        return self.scale * self.support**2 / 20 * rest**4 * (5 - 4 * rest)
+        return self.scale * _profile(self._remainder(square), self.support)
 
     def wall_sums(self, gap: Array) -> WallSums:
         """For a particle at this distance from the wall. Within the wall they stay as at 0."""
@@ -65,6 +61,11 @@ class Kernel(NamedTuple):
         return safe_math.at_least(1 - jnp.sqrt(square + 1e-6) * (1 / self.support), 0.0)
 
 
+def _profile(remainder: Any, support: float) -> Any:
+    """The kernel before scaling. `remainder` is 1 minus the distance over the support."""
+    return support**2 / 20 * remainder**4 * (5 - 4 * remainder)
+
+
 @cache
 def wendland(dimensions: int) -> Kernel:
     support = SUPPORTS[dimensions]
@@ -76,25 +77,24 @@ def wendland(dimensions: int) -> Kernel:
         return (1 - np.sqrt(square) / support).clip(0)
 
     lattice = grid(1, dimensions)
-    factors = remainder((lattice**2).sum(1)) ** 3
-    scale = 1 / (factors * lattice[:, 0] ** 2).sum()
+    rest = remainder((lattice**2).sum(1))
+    scale = 1 / (rest**3 * lattice[:, 0] ** 2).sum()
+    lattice_sum = (scale * _profile(rest, support)).sum()
 
     # The particles of each solid layer are averaged over where they lie along the wall.
     gaps = np.linspace(0, support - 0.5, 41)
     heights = (gaps[:, None] + np.arange(3) + 0.5)[..., None]
     rest = remainder(heights**2 + (grid(0.25, dimensions - 1) ** 2).sum(1))
     slope = scale * rest**3 * heights
-    terms = scale * support**2 / 20 * rest**4 * (5 - 4 * rest), slope, slope * heights
+    terms = scale * _profile(rest, support), slope, slope * heights
     sums = np.sum(terms, (2, 3)) * 0.25 ** (dimensions - 1)
     powers = (support - 0.5 - gaps)[:, None] ** np.arange(WALL_DEGREE + 3, 2, -1)
     polynomials = np.linalg.lstsq(powers, sums.T)[0].T
 
-    up = lattice[:, 0]
-    gradients = tuple(float(scale * (factors * up)[up > layer].sum()) for layer in range(3))
     return Kernel(
         dimensions,
         support,
         float(scale),
+        float(lattice_sum),
         tuple(map(tuple, polynomials.tolist())),
-        gradients,
     )

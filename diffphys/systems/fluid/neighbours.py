@@ -134,7 +134,8 @@ def _test_candidates(
 
     runs = np.array([*itertools.product((-1, 0, 1), repeat=len(grid.strides))]) @ grid.strides
     numbered = jnp.array(runs, jnp.int32), jnp.arange(len(runs), dtype=jnp.int32)
-    last, (words, longest) = jax.lax.scan(test_run, Word(0 * cell, 0 * cell), numbered)
+    last, found = jax.lax.scan(test_run, Word(0 * cell, 0 * cell), numbered)
+    words, longest = found
     return Word(*map(jnp.ravel, words)), last, longest.max() > WORD * per_run
 
 

@@ -19,7 +19,7 @@ from diffphys.scene.state import State
 from diffphys.scene.topology import Sites, Topology
 from diffphys.systems.fluid.state import LOAD
 from diffphys.systems.fluid.structure import FluidStructure, Material
-from diffphys.systems.fluid.walls import measure, shape_parts
+from diffphys.systems.fluid.walls import borne_weight, measure, shape_parts
 
 TOTALS = ("mass", "center_of_mass", "momentum", "kinetic_energy", "energy")
 DRY = 0.15
@@ -29,16 +29,16 @@ GAUGE_WIDTH = 0.8
 
 
 def fluid_readouts(structure: FluidStructure, topology: Topology) -> dict[str, Readout]:
-    force: Observable = lambda _, __, state: state._tables[LOAD][0]  # noqa: E731
-    torque: Observable = lambda _, __, state: state._tables[LOAD][1]  # noqa: E731
+    force: dict[str, Observable] = {"fluid_force": lambda _, __, state: state._tables[LOAD][0]}
+    torque: dict[str, Observable] = {"fluid_torque": lambda _, __, state: state._tables[LOAD][1]}
     readouts = {
         f"{name}.{field}": Readout(partial(fluid_total, structure, name, field))
         for name in structure.names
         for field in TOTALS
     }
-    readouts |= part_readouts((part.name for part in topology.shapes.parts), {"fluid_force": force})
-    readouts |= part_readouts((body.name for body in topology.bodies), {"fluid_torque": torque})
-    readouts |= fragment_sums(topology, {"fluid_force": force})
+    readouts |= part_readouts((part.name for part in topology.shapes.parts), force)
+    readouts |= part_readouts((body.name for body in topology.bodies), torque)
+    readouts |= fragment_sums(topology, force)
     for name in topology.sites.names:
         gauge = Gauge(structure, topology.sites.named(name))
         readouts[f"{name}.fluid_pressure"] = Readout(gauge.pressure)
@@ -82,14 +82,9 @@ class Gauge:
             offset = self._offsets(state, name, at)
             weight = structure.kernel.value(offset.dot(offset))
             pressure = state._tables[f"{name}.pressures"][0]
-            head = density * structure.spacing * offset.dot(model.gravity)
-            borne = safe_math.clamp(
-                4 * pressure / (density * structure.spacing * model.gravity.length() + 1e-6),
-                0.0,
-                1.0,
-            )
+            borne = borne_weight(pressure, model.gravity * (density * structure.spacing))
             weights.append(weight.sum(0))
-            weighted.append((weight * (pressure - borne * head)).sum(0))
+            weighted.append((weight * (pressure - borne.dot(offset))).sum(0))
         return (sum(weighted) / jnp.maximum(sum(weights), DRY))[None]
 
     def height(self, model: Model, motion: Motion, state: State) -> Array:

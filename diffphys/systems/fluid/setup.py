@@ -52,7 +52,7 @@ def with_defaults(fluid: Fluid, parts: Parts, settings: Settings) -> Fluid:
         _fastest_flow(fluids, parts, np.asarray(settings.gravity, float)) / MACH, MIN_SOUND_SPEED
     )
     heaviest = max(own.density for own in fluids)
-    return replace(fluid, sound_speed=np.asarray(speed * np.sqrt(heaviest / fluid.density)))
+    return replace(fluid, sound_speed=speed * np.sqrt(heaviest / fluid.density))
 
 
 def fluid_structure(spec: SceneSpec) -> FluidStructure:
@@ -87,7 +87,7 @@ def fluid_structure(spec: SceneSpec) -> FluidStructure:
     substeps = max(fluid.substeps or 0 for fluid in fluids) or stable_substeps(structure, params)
     if substeps > MAX_SUBSTEPS:
         raise DiffphysError(
-            f"{first.label}: it needs {substeps:,} substeps in each of the bodies', but the most is "
+            f"{first.label}: it needs {substeps:,} substeps in each of the bodies', of at most "
             f"{MAX_SUBSTEPS:,}. Lower dt, the viscosity or the sound_speed, or raise the spacing."
         )
     blocks = math.ceil(substeps / MAX_BLOCK_LENGTH)
@@ -97,7 +97,8 @@ def fluid_structure(spec: SceneSpec) -> FluidStructure:
 def host_material(structure: FluidStructure, params: Params) -> Material:
     """The material of each fluid, from the params of one world."""
     names = [[f"{name}.{field}" for name in structure.names] for field in MATERIAL]
-    return Material(*(jnp.array([params[n] if n in params else 0.0 for n in own]) for own in names))
+    given = params.select(name for own in names for name in own if name in params)
+    return Material(*(jnp.array([given.get(n, 0.0) for n in own]) for own in names))
 
 
 def stable_substeps(structure: FluidStructure, params: Params) -> int:
@@ -130,7 +131,8 @@ def _fastest_flow(fluids: list[Fluid], parts: Parts, gravity: np.ndarray) -> flo
     held = {name for own in of_type(parts, Connection).values() for name in (own.a, own.b)}
     loose = (own for own in bodies if own.motion == "dynamic" and own.name not in held)
     top = max([top, *(body.position @ up for body in loose)])
-    thrown = max(np.linalg.norm(own.velocity) for own in (*fluids, *bodies))
+    velocities = [own.velocity for own in fluids] + [own.velocity for own in bodies]
+    thrown = np.linalg.norm(velocities, axis=1).max()
     capillary = max((own.surface_tension or 0) / (own.density * spacing) for own in fluids)
     return float(
         np.sqrt(2 * np.linalg.norm(gravity) * (top - min(floor, bottom)) + thrown**2 + capillary)

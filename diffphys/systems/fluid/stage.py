@@ -24,9 +24,10 @@ from diffphys.scene.batch_layout import each_world
 from diffphys.scene.controls import Control
 from diffphys.scene.fields import OVERFLOW
 from diffphys.scene.state import State
+from diffphys.systems.fluid.solids import Solids
 from diffphys.systems.fluid.state import Particles, pack_fluid, unpack_load, unpack_particles
 from diffphys.systems.fluid.structure import FluidStructure, Material
-from diffphys.systems.fluid.substep import FluidSubsteps, NeighbourList, Solids, list_neighbours
+from diffphys.systems.fluid.substep import FluidSubsteps, NeighbourList, list_neighbours
 
 
 class FluidMemory(NamedTuple):
@@ -74,16 +75,16 @@ class FluidStage(MemoryStage[FluidMemory]):
 
     def _solids(self, sweep: BodySweep, load: SpatialVector) -> Solids:
         bodies, start = self.model.bodies, sweep.start
-        of_bodies = (
+        of_bodies = Solids(
             Poses(start.position, start.axes),
             -lever_arm(-start.position, start.offset(bodies)),
             sweep.mean.plus(sweep.velocity_gain, -1.0),
             sweep.velocity_gain.times(2 / self.model.topology.h),
+            load,
             bodies.inverse_mass,
             start.axes @ bodies.inverse_inertia @ start.axes.transposed(),
         )
-        rows = jax.tree.map(lambda own: padded(own, len(load.linear.x)), of_bodies)
-        return Solids(*rows[:4], load, *rows[4:])
+        return jax.tree.map(lambda own: padded(own, len(load.linear.x)), of_bodies)
 
     def _advance_world(
         self,

@@ -54,7 +54,7 @@ def starts(parts: Parts, params: Params) -> dict[str, Start]:
             points, rests = _outside_solids(fluid, own.points, parts, params, up)
             for earlier in found.values():
                 points = points[
-                    KDTree(earlier.lattice.points).query(points)[0] > 0.75 * fluid.spacing
+                    KDTree(earlier.lattice.points).query(points)[0] > 0.75 * own.spacing
                 ]
             if not len(points):
                 raise DiffphysError(
@@ -62,9 +62,9 @@ def starts(parts: Parts, params: Params) -> dict[str, Start]:
                 )
             found[name] = Start(own._replace(points=points), rests)
     for name in sorted(found, key=lambda name: (found[name].lattice.points @ up).min()):
-        below = found[name].lattice.points - up * fluids[name].spacing
+        below = found[name].lattice.points - up * found[name].lattice.spacing
         others = (KDTree(own.lattice.points) for own in found.values() if own.rests)
-        if any(other.query(below)[0].min() < 0.9 * fluids[name].spacing for other in others):
+        if any(other.query(below)[0].min() < 0.9 * found[name].lattice.spacing for other in others):
             found[name] = found[name]._replace(rests=True)
     return found
 
@@ -78,10 +78,14 @@ def hydrostatic_pressures(
     """
     up, pressures = upward(gravity), {}
     heights = {name: own.lattice.points @ up for name, own in found.items()}
-    bottoms = {name: own.min() - fluids[name].spacing / 2 for name, own in heights.items()}
-    tops = {name: own.max() + fluids[name].spacing / 2 for name, own in heights.items()}
+    bottoms = {name: own.min() - found[name].lattice.spacing / 2 for name, own in heights.items()}
+    tops = {name: own.max() + found[name].lattice.spacing / 2 for name, own in heights.items()}
     for name, fluid in fluids.items():
-        above = [n for n in found if found[n].rests and bottoms[n] > tops[name] - fluid.spacing]
+        above = [
+            n
+            for n in found
+            if found[n].rests and bottoms[n] > tops[name] - found[n].lattice.spacing
+        ]
         load = sum(fluids[n].density * (tops[n] - bottoms[n]) for n in above)
         column = load + fluid.density * (tops[name] - heights[name])
         pressures[name] = np.linalg.norm(gravity) * column * found[name].rests

@@ -7,11 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffphys.math.vectors import Vec3
 from diffphys.scene.named_pytree import field_of
 from diffphys.scene.state import Params
 from diffphys.systems.fluid.kernel import Kernel, wendland
 from diffphys.systems.fluid.neighbours import Grid
 from diffphys.systems.fluid.parts import MATERIAL
+
+OHNESORGE = 0.3
+"""With surface tension, the artificial viscosity also gives one particle this Ohnesorge number.
+With less, errors of the curvature set the surface in motion."""
 
 
 class FluidEntry(NamedTuple):
@@ -61,6 +66,17 @@ class FluidStructure:
     def substeps(self) -> int:
         return self.blocks * self.block_length
 
+    def components(self, vector: Vec3) -> list[Array]:
+        """A vector's components along the fluid's axes."""
+        return [vector.array[axis] for axis in self.axes]
+
+    def vector(self, components: list[Array]) -> Vec3:
+        x, *_, z = components
+        return Vec3.of(x, 0.0, z) if self.thickness else Vec3.of(*components)
+
+    def in_plane(self, vector: Vec3) -> Vec3:
+        return Vec3.of(vector.x, 0.0, vector.z) if self.thickness else vector
+
     @property
     def names(self) -> list[str]:
         return [entry.name for entry in self.entries]
@@ -108,4 +124,8 @@ class Material(NamedTuple):
         """
         length = structure.smoothing_length / (2 * len(structure.axes) + 4)
         alone = self.artificial_viscosity * self.density * self.sound_speed * length
+        if structure.has_surface_tension:
+            alone += OHNESORGE * jnp.sqrt(
+                self.density * self.surface_tension * structure.spacing + 1e-12
+            )
         return alone**2 / (jnp.sqrt(alone**2 + self.viscosity**2 + 1e-20) + self.viscosity)

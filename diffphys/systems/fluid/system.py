@@ -85,8 +85,8 @@ class FluidSystem(System[Material]):
 
     def overflow_warning(self) -> str:
         return (
-            f"A fluid's particle may have had over {self.structure.grid.slots} neighbours, of which "
-            "some were then dropped. Raise its sound_speed if it is being squeezed, or its neighbors."
+            f"A fluid's particle may have had over {self.structure.grid.slots} neighbours, so that "
+            "some were dropped. Raise its sound_speed if it is being squeezed, or its neighbors."
         )
 
     def warnings(self, params: Params, fitted: Collection[str]) -> Iterator[str]:
@@ -98,8 +98,9 @@ class FluidSystem(System[Material]):
         for name, ratio in zip(structure.names, ratios.tolist(), strict=True):
             if f"{name}.viscosity" in fitted and ratio > HIDDEN_VISCOSITY:
                 yield (
-                    f'"{name}.viscosity" is hidden by the artificial viscosity, which is {ratio:.3g} '
-                    "times as large, so its fitted value means little. Only a finer spacing helps."
+                    f'"{name}.viscosity" is hidden by the artificial viscosity, which is '
+                    f"{ratio:.3g} times as large, so its fitted value means little. Only a finer "
+                    "spacing helps."
                 )
 
     def visual(self, params: Params) -> Visual:

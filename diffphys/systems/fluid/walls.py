@@ -54,29 +54,53 @@ def measure(
     return Distances(jnp.where(scale > 0, gap * scale, FAR), normal * scale)
 
 
+def borne_weight(pressure: Array, weight: Vec3) -> Vec3:
+    """The hydrostatic change of pressure over a spacing, faded out where there is no pressure."""
+    return weight * safe_math.clamp(4 * pressure / (weight.length() + 1e-6), 0.0, 1.0)
+
+
 class Walls(NamedTuple):
     gap: Array
     """In spacings."""
     normal: Vec3
+    relative: Vec3
+    """The velocity of each particle against each shape."""
     sums: WallSums
     softness: Array
     """`(shapes, 1)`: 1, or less for a body so light that the full stiffness would be unstable."""
 
     @classmethod
-    def at(cls, kernel: Kernel, gap: Array, normal: Vec3, softness: Array) -> "Walls":
+    def at(
+        cls, kernel: Kernel, gap: Array, normal: Vec3, relative: Vec3, softness: Array
+    ) -> "Walls":
         """Where shapes meet in a corner, each counts for the share that the others leave open."""
         fraction, slope, moment = kernel.wall_sums(gap)
         others = reduce(jnp.multiply, jnp.unstack(1 - fraction)) / (1 - fraction)
         half = (1 + others) / 2
-        return cls(gap, normal, WallSums(fraction * half, slope * others, moment * half), softness)
+        return cls(
+            gap,
+            normal,
+            relative,
+            WallSums(fraction * half, slope * others, moment * half),
+            softness,
+        )
 
     @property
-    def colour_gradient(self) -> Vec3:
-        return total(self.normal * -self.sums.slope, 0)
+    def fraction(self) -> Array:
+        """The share of each particle's surroundings that is solid."""
+        return total(self.sums.fraction, 0)
 
-    def divergence(self, relative: Vec3, strain: Array) -> Array:
+    def with_solids(self, colour_gradient: Vec3) -> Vec3:
+        """The colour gradient of fluid and solids together, which shows the free surface."""
+        return colour_gradient - total(self.normal * self.sums.slope, 0)
+
+    def surface_gradient(self, colour_gradient: Vec3) -> Vec3:
+        """The same, faded out next to a wall."""
+        return self.with_solids(colour_gradient) * safe_math.clamp(self.gap.min(0) - 0.5, 0.0, 1.0)
+
+    def divergence(self, strain: Array) -> Array:
         """The walls' share in the velocity's divergence. `strain` is pressure over bulk modulus."""
-        parting = relative.dot(self.normal)
+        parting = self.relative.dot(self.normal)
         attached = safe_math.clamp(1 + strain / SUCTION, 0.0, 1.0)
         parting = jnp.where(parting > 0, parting * attached, parting)
         return total(2 * self.softness * self.sums.slope * parting, 0)
@@ -89,13 +113,13 @@ class Walls(NamedTuple):
         """
         fraction, slope, moment = self.sums
         pressure = safe_math.at_least(pressure, 0.0)
-        borne = weight * safe_math.clamp(4 * pressure / (weight.length() + 1e-6), 0.0, 1.0)
+        borne = borne_weight(pressure, weight)
         spring = self.softness * bulk_modulus * SPRING_FREQUENCY**2
         push = 2 * pressure * slope + spring * safe_math.clamp(CLEARANCE - self.gap, 0.0, 1.0)
         push -= (moment - fraction) * borne.dot(self.normal)
         return self.normal * push - borne * fraction
 
-    def viscous_force(self, relative: Vec3, viscosity: Array, density: Array) -> Vec3:
+    def viscous_force(self, viscosity: Array, density: Array) -> Vec3:
         """The drag of the boundary layer, times the spacing. `viscosity` is over the spacing.
 
         In laminar flow the velocity goes linearly through the wall's. In turbulent flow it follows
@@ -103,6 +127,8 @@ class Walls(NamedTuple):
         """
         gap = safe_math.at_least(self.gap, CLEARANCE)
         laminar = viscosity / gap + 1e-12
-        flux = density * relative.without(self.normal).length() + 1e-12
+        flux = density * self.relative.without(self.normal).length() + 1e-12
         turbulent_squared = flux * jnp.sqrt(flux) * jnp.sqrt(laminar) * POWER_LAW**-3.5
-        return relative * (-2 * self.softness * self.sums.slope * jnp.sqrt(laminar**2 + turbulent_squared))
+        return self.relative * (
+            -2 * self.softness * self.sums.slope * jnp.sqrt(laminar**2 + turbulent_squared)
+        )

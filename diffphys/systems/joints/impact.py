@@ -87,7 +87,7 @@ class JointImpact:
         return reactions(self.joints.forest, self.data.kinematics, found.transmitted)
 
     def _rows(self, min_impulse: Array | float) -> JointRow | None:
-        joints, (limits, _, motors, _, armature, _) = self.joints, self.joints.properties
+        joints, (limits, _, motors, _, armature, *_) = self.joints, self.joints.properties
         rows = []
         if limits and (limit := self.limit):
             hit = limit.reached if self.active is None else self.active[:, 0]
