@@ -54,7 +54,7 @@ def wall_pressure(folder: Path, axes: Axes) -> bool:
     """The gauge is 15 mm above the floor. Its reading is averaged over 0.25 in T."""
     time, low, median, high = table(folder / "lobovsky" / "pressure_15mm_band.csv")
     gauge, unit = dp.Site("gauge", "world", position=(1.61, 0, 0.015)), np.sqrt(0.3 / G)
-    state, params = dp.build(channel(1.61), column(0.6, 0.3, 60), gauge)
+    state, params = dp.build(channel(1.61), column(0.6, 0.3, 120), gauge)
     path = dp.rollout(state, params, int(7 * unit / params.dt), record="gauge.fluid_pressure")
     ours, times = np.asarray(path["gauge.fluid_pressure"]) / (1000 * G * 0.3), path.time / unit
     smooth = np.convolve(ours, np.ones(11) / 11, "same")

@@ -18,6 +18,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PLAIN = (
     "car_slalom",
+    "carried_cup",
     "character_path",
     "contact_models",
     "hopper",
@@ -35,6 +36,9 @@ STUDIES = {
 ON_DATA = {
     "ball_drops": "ball_drops",
     "cube_toss": "cube_toss",
+    "dam_breaks": "fluids",
+    "rolling_tank": "fluids",
+    "tx40": "staubli_tx40",
     "dart_car": "dart_car",
     "double_pendulum": "pendulum",
     "knit_stretch": "knit_stretch",
@@ -55,6 +59,8 @@ def commands(data: Path | None) -> Iterator[tuple[str, list[str] | None]]:
             yield name, None
         elif name == "robot_files":
             yield name, sorted(str(f) for f in path.rglob("*") if _is_robot(f))
+        elif name == "tx40":
+            yield name, [str(path), "--out", "tx40"]
         elif name == "menagerie":
             yield name, sorted(map(str, path.glob("*/*.xml")))
         elif name == "passive_worlds":

@@ -20,6 +20,8 @@ from diffphys.scene.state import Params, State
 from diffphys.scene.trajectory import Trajectory
 
 MIN_BATCH_SIZE, MIN_BATCH_SIZE_WITH_PARTICLES, MAX_BATCH_SIZE = 32, 16, 1024
+MANY_ITEMS = 256
+"""A world with more particles fills the SIMD lanes alone, so that a small batch wastes least."""
 MAX_WORLD_STEPS = 2_000_000
 """The limit on worlds times steps in one batch, which bounds its memory."""
 
@@ -68,6 +70,11 @@ class Objective:
         has_particles = any(map(is_particle_field, scene[0]))
         min_size = MIN_BATCH_SIZE_WITH_PARTICLES if has_particles else MIN_BATCH_SIZE
         preferred = max(min_size, 2 ** (fitted * 8).bit_length() // 2)
+        if (
+            max(system.batch_items for system in scene[1]._static.systems) > MANY_ITEMS
+            and has_particles
+        ):
+            preferred = max(2 * jax.device_count(), 4)
         self.batch_size = max(min(preferred, MAX_BATCH_SIZE, MAX_WORLD_STEPS // steps), 1)
         """The number of worlds in every batch. It is fixed so that a whole fit compiles one
         program and its derivative."""

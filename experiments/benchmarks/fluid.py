@@ -49,16 +49,16 @@ def main(peers: dict[str, str | None]) -> None:
     rate = SIDES[0] ** 3 / seconds
     print(f"diffphys: {rate / 1e6:.2f} million particle-steps a second")
     print(
-        f"ten times the particles: {larger / seconds:.1f} times the time of a substep, {larger_size / size:.1f} the memory"
+        f"ten times the particles: {larger / seconds:.1f} times the time of a substep, "
+        f"and {larger_size / size:.1f} times the memory"
     )
-    print(
-        f"a gradient: {measured(jax.grad(reach, (0, 1)), SIDES[0], 2)[0] / seconds:.1f} forward runs"
-    )
+    gradient = measured(jax.grad(reach, (0, 1)), SIDES[0], 2)[0]
+    print(f"a gradient: {gradient / seconds:.1f} forward runs")
     for peer, python in peers.items():
         if python:
             command = [python, Path(__file__).with_name("fluid_peers.py"), peer, str(SIDES[0])]
             output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-            theirs = float(output.split()[-1])
+            theirs = float(output.rpartition("\nrate ")[2].split()[0])
             print(f"{peer}: {theirs / 1e6:.3f} million, so the ratio is {rate / theirs:.1f}")
 
 

@@ -3,8 +3,11 @@
 PYTHON fluid_peers.py PEER SIDE
 """
 
+import json
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -45,5 +48,43 @@ def jax_sph(side: int) -> float:
     return count * steps / (time.perf_counter() - start)
 
 
+def splishsplash(side: int) -> float:
+    """Its WCSPH on fluid.py's scene, with y up, on all cores. The walls are particles."""
+    import pysplishsplash as sph
+
+    radius, steps = 0.25 / side, 500
+    corners = np.indices((2, 2, 2)).reshape(3, -1).T * [1.5, 1.0, 0.5]
+    corners = corners + radius * np.sign(corners - 0.1)
+    quads = np.array(
+        [(1, 5, 7, 3), (0, 2, 6, 4), (4, 6, 7, 5), (0, 1, 3, 2), (2, 3, 7, 6), (0, 4, 5, 1)]
+    )
+    faces = np.vstack([quads[:, :3], quads[:, [0, 2, 3]]]) + 1
+    settings = {"particleRadius": radius, "simulationMethod": 0, "boundaryHandlingMethod": 0}
+    settings |= {"cflMethod": 0, "timeStepSize": 0.25 / steps, "WCSPH": {"stiffness": 50000}}
+    scene = {
+        "Configuration": settings,
+        "RigidBodies": [{"geometryFile": "tank.obj", "isWall": True}],
+        "FluidBlocks": [{"start": [-radius] * 3, "end": [0.5 + radius] * 3}],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        lines = ["v {} {} {}".format(*own) for own in corners] + [
+            "f {} {} {}".format(*own) for own in faces
+        ]
+        Path(folder, "tank.obj").write_text("\n".join(lines) + "\n")
+        Path(folder, "scene.json").write_text(json.dumps(scene))
+        base = sph.Exec.SimulatorBase()
+        base.init(
+            sceneFile=f"{folder}/scene.json", outputDir=folder, useGui=False, initialPause=False
+        )
+        base.initSimulation()
+        base.getBoundarySimulator().initBoundaryData()
+        simulation, start = sph.Simulation.getCurrent(), time.perf_counter()
+        for _ in range(steps):
+            base.timeStepNoGUI()
+        seconds = time.perf_counter() - start
+        return simulation.getFluidModel(0).numActiveParticles() * steps / seconds
+
+
 if __name__ == "__main__":
-    print({"jax_sph": jax_sph}[sys.argv[1]](int(sys.argv[2])))
+    rate = {"jax_sph": jax_sph, "splishsplash": splishsplash}[sys.argv[1]](int(sys.argv[2]))
+    print(f"\nrate {rate}", flush=True)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffphys.backend.operations import any_world, remat
+from diffphys.backend.operations import any_world, remat, saved
 
 GROUP, WORD = 4, 16
 """The slots of a list that one turn of a loop takes, and the candidates in a word."""
@@ -83,7 +83,7 @@ def sum_over_neighbours(add: Callable[[Sums, Array], Sums], start: Sums, slots: 
             sums = add(sums, neighbour)
         return sums, None
 
-    return jax.lax.scan(add_group, start, slots)[0]
+    return saved(jax.lax.scan(add_group, start, slots)[0])
 
 
 def take(values: Array, index: Array) -> Array:
