@@ -2,7 +2,7 @@
 
     python experiments/carried_cup.py [--out carried_cup.png]
 
-The cup goes 0.3 m in 0.75 s. The plain path speeds up and slows down evenly. Harmonics that leave
+The cup goes 0.6 m in 1 s. The plain path speeds up and slows down evenly. Harmonics that leave
 its distance as it is are added, to keep the surface low at both walls.
 """
 
@@ -18,8 +18,8 @@ from matplotlib.figure import Figure
 
 import diffphys as dp
 
-WIDTH, DEPTH, RIM, DISTANCE = 0.08, 0.06, 0.08, 0.3
-MOVING, STEPS, HARMONICS, ITERATIONS = 180, 264, 4, 30
+WIDTH, DEPTH, RIM, DISTANCE = 0.08, 0.06, 0.08, 0.6
+MOVING, STEPS, HARMONICS, ITERATIONS = 240, 336, 4, 30
 GAUGES = {"rear": -WIDTH / 2, "front": WIDTH / 2}
 
 

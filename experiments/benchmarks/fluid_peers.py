@@ -76,13 +76,11 @@ def splishsplash(side: int) -> float:
         base.init(
             sceneFile=f"{folder}/scene.json", outputDir=folder, useGui=False, initialPause=False
         )
-        base.initSimulation()
-        base.getBoundarySimulator().initBoundaryData()
-        simulation, start = sph.Simulation.getCurrent(), time.perf_counter()
-        for _ in range(steps):
-            base.timeStepNoGUI()
-        seconds = time.perf_counter() - start
-        return simulation.getFluidModel(0).numActiveParticles() * steps / seconds
+        base.setValueFloat(base.STOP_AT, 0.25)
+        times = []
+        base.setTimeStepCB(lambda: times.append(time.perf_counter()))
+        base.run()
+    return side**3 * (len(times) - 1) / (times[-1] - times[0])
 
 
 if __name__ == "__main__":
