@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from diffphys.cli.inputs import read_recordings
+from diffphys.cli.running import INTERRUPTED_EXIT_CODE
 from diffphys.fitting.fit import fit
 from diffphys.fitting.parameter_space import Free, ParameterSpace
 from diffphys.fitting.report import FILES, write_report
@@ -31,7 +32,7 @@ FIT_KEYS = [
     "method",
     "cutoff",
 ]
-CHECKPOINT, INTERRUPTED_EXIT_CODE = "checkpoint.npz", 130
+CHECKPOINT = "checkpoint.npz"
 
 
 def fit_command(

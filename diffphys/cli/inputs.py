@@ -7,9 +7,10 @@ from pathlib import Path
 from diffphys.io.recording import read_trajectory
 from diffphys.io.scene import SceneFile
 from diffphys.scene.errors import DiffphysError
-from diffphys.scene.schema import Numbers
+from diffphys.scene.schema import Count, Numbers
 from diffphys.scene.state import Params
 from diffphys.scene.trajectory import Trajectory
+from diffphys.simulation.rollout import MAX_STEPS
 
 DEFAULT_SECONDS = 2.0
 MAX_ROWS = 5_000_000
@@ -38,7 +39,7 @@ def check_steps(steps: int, every: int) -> int:
         raise DiffphysError(
             f"That would keep over {MAX_ROWS} states. Run less long, or keep fewer."
         )
-    return steps
+    return Count(0, MAX_STEPS).check("steps", steps)
 
 
 def report_divergence(path: Trajectory, scene: Path, out: Path) -> None:

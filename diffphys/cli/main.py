@@ -51,3 +51,7 @@ def main() -> None:
         app(prog_name="diffphys")
     except DiffphysError as error:
         sys.exit(f"error: {error}")
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        sys.exit("error: there is not enough memory. Use a smaller scene, or keep fewer states.")

@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from diffphys.cli.inputs import check_steps, count_steps, report_divergence
+from diffphys.cli.running import run_scene
 from diffphys.io.scene import load
 from diffphys.io.trajectory import check_suffix, write_trajectory
 from diffphys.scene.errors import DiffphysError
 from diffphys.scene.fields import FLAGS
 from diffphys.scene.schema import Count
-from diffphys.simulation.rollout import rollout
 
 
 def simulate_command(
@@ -33,7 +33,7 @@ def simulate_command(
     steps = count_steps(seconds, params, every) if steps is None else check_steps(steps, every)
 
     names = record or [name for name in state.names() if name not in ("time", *FLAGS)]
-    path = rollout(state, params, steps, record=names, every=every)
+    path = run_scene(state, params, steps, names, every)
     write_trajectory(out, path)
     report_divergence(path, scene, out)
     print(f"Wrote {len(path)} rows, {steps * params.dt:g} s, to {out}")

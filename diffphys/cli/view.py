@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from diffphys import view
 from diffphys.cli.inputs import count_steps, read_recordings, report_divergence
+from diffphys.cli.running import run_scene
 from diffphys.fitting.initial_state import estimate_start
 from diffphys.fitting.predict import predict
 from diffphys.io.recording import read_trajectory
@@ -16,8 +17,8 @@ from diffphys.rigid.reset import reset
 from diffphys.scene.errors import DiffphysError, located
 from diffphys.scene.state import Params, State
 from diffphys.scene.trajectory import Trajectory
-from diffphys.simulation.rollout import rollout
 from diffphys.view.export import check_suffix
+from diffphys.view.following import checked_mode
 from diffphys.view.scene_graph import body_row
 from diffphys.view.viser_backend import LOOPBACK
 
@@ -31,7 +32,10 @@ def view_command(
         Path | None, Option(help="A .html, .gif or .png file, or a folder for frames.")
     ] = None,
     seconds: Annotated[float | None, Option(help="How long to run the scene. [default: 2]")] = None,
-    follow: Annotated[str | None, Option(help="A body for the camera to chase.")] = None,
+    follow: Annotated[str | None, Option(help="A body for the camera to follow.")] = None,
+    camera: Annotated[
+        str | None, Option(help="yaw, chase or free. [default: yaw with --follow, else free]")
+    ] = None,
     ghost: Annotated[Path | None, Option(help="A recording to lay over the model.")] = None,
     trace: Annotated[list[str] | None, Option(help="A body whose path to draw.")] = None,
     contacts: Annotated[bool, Option("--contacts", help="Mark where shapes touch.")] = False,
@@ -61,9 +65,11 @@ def view_command(
         *((n, "--trace") for n in trace or ()),
     ]:
         body_row(params, name, option)
+    checked_mode(camera, follow)
+    options: dict[str, Any] = {"follow": follow, "camera": camera, "contacts": contacts}
     if out is None:
         sliders = dict(map(_parse_slider, slider or ()))
-        view.live(state, params, sliders, follow=follow, contacts=contacts, host=host, port=port)
+        view.live(state, params, sliders, host=host, port=port, **options)
         return
 
     check_suffix(out)
@@ -74,8 +80,8 @@ def view_command(
         with located(ghost):
             path = _simulate_recording(state, params, recording)
     elif path is None:
-        path = rollout(state, params, count_steps(seconds, params))
-    options: dict[str, Any] = {"follow": follow, "trace": trace or (), "contacts": contacts}
+        path = run_scene(state, params, count_steps(seconds, params))
+    options["trace"] = trace or ()
     with located(trajectory or ghost or scene):
         view.save(
             out, state, params, path, ghost=recording, worlds=world, fps=fps, size=size, **options

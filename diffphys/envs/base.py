@@ -69,8 +69,8 @@ class Env:
         if not actions:
             raise DiffphysError('actions is empty. Name a control, as in {"hip.torque": (-1, 1)}.')
         self.state, self.params = state, params
-        self.action_repeat = Count().check("action_repeat", action_repeat)
-        self.episode_length = Count().check("episode_length", episode_length)
+        self.action_repeat = Count(high=10**6).check("action_repeat", action_repeat)
+        self.episode_length = Count(high=10**9).check("episode_length", episode_length)
         self._actions, self._disturb = (
             _of_controls(own, params) for own in (actions, disturb or {})
         )

@@ -16,7 +16,7 @@ from diffphys.scene.trajectory import Trajectory
 
 def evaluate(env: Env, policy: Policy, episodes: int = 16, seed: int = 0) -> Array:
     """The return of each of some episodes, which is the plain sum of its rewards."""
-    keys = jax.random.split(jax.random.key(seed), Count().check("episodes", episodes))
+    keys = jax.random.split(jax.random.key(seed), Count(high=10**6).check("episodes", episodes))
     return _returns(env, policy, keys)
 
 

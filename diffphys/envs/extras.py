@@ -21,4 +21,8 @@ def to_gymnasium(env: Env, worlds: int | None = None) -> Any:
     import_gymnasium()
     from diffphys.envs.gymnasium_env import BatchEnv, SingleEnv
 
-    return SingleEnv(env) if worlds is None else BatchEnv(env, Count().check("worlds", worlds))
+    return (
+        SingleEnv(env)
+        if worlds is None
+        else BatchEnv(env, Count(high=10**6).check("worlds", worlds))
+    )

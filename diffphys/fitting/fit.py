@@ -127,12 +127,12 @@ def fit(
 
     few, simulates = len(space.guess) <= MAX_LM_DIMENSION, method == "simulation"
     default = min(max(4096 // len(objective.fitted), 64), 256) if few and simulates else 1
-    starts = Count().check("starts", default if starts is None else starts)
+    starts = Count(high=10**5).check("starts", default if starts is None else starts)
     options = (jacobian, continuity, method, cutoff)
     special = options != ("auto", None, "simulation", None)
     use_optax = optimizer is not None or not (few or special or space.inertials)
     default = OPTAX_ITERATIONS if use_optax else LM_ITERATIONS
-    iterations = Count(low=0).check("iterations", default if iterations is None else iterations)
+    iterations = Count(0, 10**9).check("iterations", default if iterations is None else iterations)
     problem = (objective.signature(), starts, iterations, seed, use_optax)
     checkpointer = Checkpointer(checkpoint, (*problem, *[repr(options)] * special))
     if method == "both":

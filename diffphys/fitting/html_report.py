@@ -44,16 +44,19 @@ def render_overlay(folder: Path, result: FitResult, data: Trajectory) -> str:
     model = predict(state, params, Trajectory(data.time, {}, data.controls))
     recorded = [name for name in data.channels if name.partition("[")[0] in state]
     ghost = Trajectory(data.time, {name: data[name] for name in recorded})
+    legend = _elements(
+        "p", ["The solid is the fitted model, and the see-through ghost is the data."]
+    )
     try:
         if find_spec("viser"):
             view.save(folder / OVERLAY, state, params, model, ghost=ghost)
-            return f'<iframe src="{OVERLAY}" title="The model, and the data as a ghost"></iframe>'
+            return f'{legend}<iframe src="{OVERLAY}" title="The model and the data"></iframe>'
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "overlay.png")
             view.save(path, state, params, model, ghost=ghost)
             note = 'With the extra "view" installed, this plays in 3D.'
             picture = _image("The model, and the data as a ghost", path.read_bytes())
-            return picture + _elements("p", [note])
+            return legend + picture + _elements("p", [note])
     except DiffphysError as error:
         return _elements("p", [f"There is no overlay. {error}"])
 

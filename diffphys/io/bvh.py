@@ -1,12 +1,13 @@
 """Reading skeletal animations from Biovision Hierarchy (BVH) files."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from diffphys.math.scipy_rotation import rotation_type
 from diffphys.presets.ragdoll.skeleton import Animation, Skeleton
-from diffphys.scene.atomic_io import PathLike, read_text
+from diffphys.scene.atomic_io import GIVE_ENCODING, PathLike, read_text
 from diffphys.scene.errors import DiffphysError, located, warn
 from diffphys.scene.schema import Choice, Numbers
 
@@ -14,17 +15,22 @@ MAX_SKELETON_SIZE = 10.0
 """In m. A larger skeleton is probably in other units."""
 
 
-def read_bvh(path: PathLike, *, scale: float | None = None, up: str = "y") -> Animation:
+def read_bvh(
+    path: PathLike, *, scale: float | None = None, up: str = "y", encoding: str | None = None
+) -> Animation:
     """Read the animation in a BVH file. Its `skeleton` is the file's hierarchy.
 
-    An end site becomes the bone "name_end". `scale` is the length of the file's unit in m. With y
-    up, (x, y, z) becomes (x, -z, y).
+    An end site becomes the bone "name_end", and a second one "name_end2". `scale` is the length of
+    the file's unit in m. With y up, (x, y, z) becomes (x, -z, y). `encoding` is that of a file that
+    is not UTF-8.
     """
     with located(path):
         size = 1.0 if scale is None else Numbers(positive=True).check("scale", scale)
         y_up = Choice(("y", "z")).check("up", up) == "y"
         to_z_up = rotation_type().from_rotvec([y_up * np.pi / 2, 0, 0])
-        tokens = iter(read_text(path).replace("{", " { ").replace("}", " } ").split())
+        tokens = iter(
+            read_text(path, encoding, GIVE_ENCODING).replace("{", " { ").replace("}", " } ").split()
+        )
         try:
             names, parents, offsets, channels = _parse_hierarchy(tokens)
             time, table = _parse_motion(tokens, len(channels))
@@ -64,14 +70,17 @@ def _parse_hierarchy(
     names = list[str]()
     parents = list[str | None]()
     offsets = list[np.ndarray]()
-    channels = []
+    channels, ends = [], Counter[str | None]()
     _expect(tokens, "HIERARCHY")
     stack: list[str | None] = [None]
     while (token := next(tokens).upper()) != "MOTION":
         if token in ("ROOT", "JOINT", "END"):
             name = " ".join(iter(tokens.__next__, "{"))
             parents.append(stack[-1])
-            names.append(f"{stack[-1]}_end" if token == "END" else name)
+            if token == "END":
+                ends[stack[-1]] += 1
+                name = f"{stack[-1]}_end{ends[stack[-1]] if ends[stack[-1]] > 1 else ''}"
+            names.append(name)
             stack.append(names[-1])
             _expect(tokens, "OFFSET")
             offsets.append(_parse_numbers([next(tokens) for _ in range(3)]))
@@ -93,6 +102,7 @@ def _parse_hierarchy(
 
 def _parse_motion(tokens: Iterator[str], width: int) -> tuple[np.ndarray, np.ndarray]:
     """The times in s, and the channels' values with shape `(frames, width)`."""
+    tokens = iter(" ".join(tokens).replace(" :", ":").replace(":", ": ").split())
     _expect(tokens, "FRAMES:")
     count = int(_parse_numbers([next(tokens)])[0])
     _expect(tokens, "FRAME", "TIME:")

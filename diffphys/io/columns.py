@@ -1,14 +1,15 @@
-"""Mapping a table's columns to times and to channels in SI units."""
+"""Mapping a table's columns to channels in SI units."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from diffphys.io.channels import assemble_channels, component_count
-from diffphys.io.csv_header import FRAME_HEADER, TIME_HEADERS
+from diffphys.io.exports import HELICAL
 from diffphys.io.table import DataTable
-from diffphys.io.units import PIXEL_UNITS, si_factor, split_unit
-from diffphys.scene.errors import DiffphysError, quoted, suggestion
+from diffphys.io.units import dimension, is_pixels, si_factor, split_unit
+from diffphys.math.scipy_rotation import rotation_type
+from diffphys.scene.errors import DiffphysError, quoted, suggestion, warn
 from diffphys.scene.fields import is_particle_field
 from diffphys.scene.named_pytree import split_name
 
@@ -26,14 +27,15 @@ ALIASES |= {
     for i, letter in enumerate(letters)
     if quantity != "orientation"
 }
+ALIASES |= {f"v_{{{axis}}}": f"v{axis}" for axis in "xy"}
 AMBIGUOUS_QUATERNION_HEADERS = {"q3", "orientation[3]", "quaternion[3]", "quat[3]"}
 """Headers of numbered quaternion components, which do not say whether w is first or last."""
 YAW, YAW_RATE, TILTS = "yaw", "yaw_rate", {"roll", "pitch"}
 LENGTH_FIELDS = ("position", "positions", "velocity", "velocities", "offset", "offset_rate")
-WALL_CLOCK_THRESHOLD = 1e6
-"""Times that start at or above this, in s, are wall-clock times, and are shifted to start at 0."""
-MAX_SECONDS = 1e11
-"""Times that start above this cannot be in seconds."""
+ANGLE_FIELDS = ("angle", "angle_rate", "angular_velocity", "orientation")
+MOMENTA = ("px", "py")
+MIN_LIKELIHOOD = 0.6
+"""DeepLabCut's own default, below which it does not trust a point."""
 
 
 @dataclass
@@ -54,48 +56,32 @@ class ColumnMapper:
     def column(self, channel: str, name: str) -> np.ndarray:
         """The column `name` in SI units. It is recorded as belonging to `channel`."""
         header = self.table.find(name)
-        unit = split_unit(header)[1]
-        is_length = split_name(channel)[0].endswith(LENGTH_FIELDS)
-        is_length &= not channel.endswith("angular_velocity")
-        factor = si_factor(unit) if unit else 1.0
-        if self.scale and is_length and unit in ("", *PIXEL_UNITS):
-            factor = self.scale
-        if factor is None:
-            fix = (
-                "Give scale=, in m for each" if unit in PIXEL_UNITS else "Convert it, and rename it"
-            )
-            raise DiffphysError(f'the unit of "{header}" is not known. {fix}.')
+        factor = self._factor(channel, header)
         self.used[header] = channel + (f" (times {factor:g})" if factor != 1 else "")
+        if (likelihood := header.removesuffix(" x (px)") + " likelihood") in self.table.headers:
+            self._warn_if_unlikely(likelihood)
         return self.table.column(header) * factor
 
-    def time(self, header: str | None, fps: float | None) -> np.ndarray:
-        """The time of each row in s, from a frame rate if there is one, or from a time column."""
-        time_headers = (
-            [header] if header else [h for h, bare in self.unused.items() if bare in TIME_HEADERS]
-        )
-        frame_headers = [h for h, bare in self.unused.items() if bare == FRAME_HEADER]
-        if fps := fps or self.table.layout.fps:
-            counts = (
-                self.column(f"frames at {fps:g} Hz", frame_headers[0]) if frame_headers else None
+    def _factor(self, channel: str, header: str) -> float:
+        unit, wanted = split_unit(header)[1], _dimension_of(channel)
+        found = dimension(unit)
+        if found not in (None, wanted) and (wanted or found == "time") and si_factor(unit) != 1:
+            if header.endswith((")", "]")):
+                raise DiffphysError(f'"{header}" has a unit of {found}, which "{channel}" is not.')
+            unit = ""  # the end of a name such as "z_min"
+        if self.scale and wanted == "length" and (not unit or is_pixels(unit)):
+            return self.scale
+        if (factor := si_factor(unit) if unit else 1.0) is None:
+            fix = "Give scale=, in m for each" if is_pixels(unit) else "Convert it, and rename it"
+            raise DiffphysError(f'the unit of "{header}" is not known. {fix}.')
+        return factor
+
+    def _warn_if_unlikely(self, header: str) -> None:
+        if count := (self.table.column(header) < MIN_LIKELIHOOD).sum():
+            warn(
+                f'"{header}" is below {MIN_LIKELIHOOD} in {count} rows, which are read like the '
+                "others. Empty their cells to leave them out."
             )
-            time = np.arange(len(self.table.lines)) if counts is None else counts - counts[0]
-            self.used |= {} if frame_headers else {"the rows": f"frames at {fps:g} Hz"}
-            return self._check_increasing(time, FRAME_HEADER) / fps
-        if len(time_headers) != 1:
-            raise DiffphysError(
-                f'needs one column "t" or "time" in seconds, but has {quoted(self.table.headers)}. '
-                'Name it with columns={"time": header}, or give the frames a second as fps=.'
-            )
-        time = self._check_increasing(self.column("time", time_headers[0]), time_headers[0])
-        if time[0] > MAX_SECONDS:
-            raise DiffphysError(
-                f'"{time_headers[0]}" starts at {time[0]:g}, which cannot be seconds. Give its '
-                'unit in its header, as in "t (ms)", or with headers=.'
-            )
-        if time[0] < WALL_CLOCK_THRESHOLD:
-            return time
-        self.used[self.table.find(time_headers[0])] += f", less {time[0]:.6f} s"
-        return time - time[0]
 
     def channels(
         self, named: dict[str, str], body: str | None, track: str | None
@@ -120,7 +106,18 @@ class ColumnMapper:
                 "its quaternion may start or end with w. Name its columns in the order w, x, y, z, "
                 f'as in columns={{"{body}.orientation": ["q0", "q1", "q2", "q3"]}}.'
             )
-        return self._yaw_channels(standard, body) | assemble_channels(self.column, found | named)
+        turning = self._yaw_channels(standard, body) | self._helical_channels(standard, body)
+        return turning | assemble_channels(self.column, found | named)
+
+    def _helical_channels(
+        self, standard: dict[str, str], body: str | None
+    ) -> dict[str, np.ndarray]:
+        if not standard.keys() >= {*HELICAL}:
+            return {}
+        name = f"{body}.orientation"
+        vectors = np.stack([self.column(name, standard[axis]) for axis in HELICAL], axis=1)
+        rows = rotation_type().from_rotvec(np.nan_to_num(vectors)).as_quat(scalar_first=True)
+        return {name: np.where(np.isnan(vectors).any(1, keepdims=True), np.nan, rows)}
 
     def _yaw_channels(self, standard: dict[str, str], body: str | None) -> dict[str, np.ndarray]:
         """The orientation and angular velocity from yaw columns, if there is no roll or pitch."""
@@ -155,18 +152,24 @@ class ColumnMapper:
         track = candidates[0] if track is None and len(candidates) == 1 else track
         if (track is not None or layout.tracks) and track not in layout.tracks:
             if not layout.tracks:
-                raise DiffphysError(
-                    "track would do nothing, as it is no export of Motive or Vicon."
-                )
+                raise DiffphysError("track would do nothing, as the file names no tracked objects.")
             raise DiffphysError(
                 f"has {len(layout.tracks)} objects. Name the body's with track=. "
                 f"{suggestion(track or '', layout.tracks)}"
             )
         prefix = split_unit(f"{track} x")[0][:-1] if track else ""
         found = dict[str, str]()
-        for header, bare in self.unused.items():
-            name = ALIASES.get(bare.removeprefix(prefix), bare.removeprefix(prefix))
-            known = any(name in names for names in STANDARD_HEADERS.values())
+        names = {header: bare.removeprefix(prefix) for header, bare in self.unused.items()}
+        has_position = {"x", "y"} & {*names.values()}
+        for header, own in names.items():
+            if own in MOMENTA and layout.has_momentum and not has_position:
+                raise DiffphysError(
+                    f'"{header}" is a momentum if Tracker wrote the file. Export x and y as well, '
+                    "or name it in columns= if it is a position."
+                )
+            name = own if own in MOMENTA and own[1] in names.values() else ALIASES.get(own, own)
+            name = own if own in MOMENTA and layout.has_momentum else name
+            known = any(name in letters for letters in STANDARD_HEADERS.values())
             if found.setdefault(name, header) != header and known:
                 raise DiffphysError(f'has both "{found[name]}" and "{header}". Rename one.')
         return found
@@ -181,11 +184,16 @@ class ColumnMapper:
         ignored = [f"ignored: {quoted(self.unused, 6)}"] if self.unused else []
         return "\n  ".join(lines + notes + ignored)
 
-    def _check_increasing(self, time: np.ndarray, header: str) -> np.ndarray:
-        wrong = np.flatnonzero(~(np.diff(time, prepend=-np.inf) > 0))
-        if len(wrong):
-            raise DiffphysError(
-                f'line {self.table.lines[wrong[0]]}: "{header}" is {time[wrong[0]]:g}, but every '
-                "row needs a time that is later than the one before."
-            )
-        return time
+
+def _dimension_of(channel: str) -> str | None:
+    """What a channel measures, apart from any division by time, if its name tells."""
+    name = split_name(channel)[0]
+    if name == "time":
+        return "time"
+    return (
+        "angle"
+        if name.endswith(ANGLE_FIELDS)
+        else "length"
+        if name.endswith(LENGTH_FIELDS)
+        else None
+    )

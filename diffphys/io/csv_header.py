@@ -1,10 +1,10 @@
-"""Finding the column headers of a plain table, or of an OptiTrack Motive or Vicon export."""
+"""Finding the column headers of a plain table."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from diffphys.io.csv_dialect import COMMENT, NUMBER, CsvRow
-from diffphys.io.units import PIXEL_UNITS, si_factor, split_unit
+from diffphys.io.csv_dialect import COMMENT, CsvRow
+from diffphys.io.units import is_pixels, si_factor, split_unit
 from diffphys.scene.errors import DiffphysError
 
 TIME_HEADERS, FRAME_HEADER = ("t", "time", "timestamp"), "frame"
@@ -24,17 +24,14 @@ class TableLayout(NamedTuple):
     """The names of the objects in a motion capture. Their headers are "object x" and so on."""
     rigid_tracks: tuple[str, ...] = ()
     """The tracked objects that have an orientation as well as a position."""
-    y_up: bool = False
-    """Whether the program that wrote the file has y up by default."""
+    up: str = "z"
+    """The axis that points up by default in the program that wrote the file."""
+    has_momentum: bool = False
+    """Whether it looks like a file of Tracker, in which px and py are the momentum."""
 
 
 def detect_layout(rows: list[CsvRow], headers: Sequence[str] | None) -> TableLayout:
     """Separate the headers from the data. Any given `headers` replace those of the file."""
-    first_cells = [row.cells[0] for row in rows]
-    if headers is None and first_cells[:1] == ["Format Version"]:
-        return _motive_layout(rows)
-    if headers is None and "Trajectories" in first_cells:
-        return _vicon_layout(rows[first_cells.index("Trajectories") + 1 :])
     comments = [row for row in rows if COMMENT.match(row.cells[0])]
     rows = [row for row in rows if not COMMENT.match(row.cells[0])]
     if not any(row.number_count for row in rows):
@@ -49,7 +46,9 @@ def detect_layout(rows: list[CsvRow], headers: Sequence[str] | None) -> TableLay
             f"{name} ({u})" if u.strip("-") else name
             for name, u in zip(file_headers, units, strict=False)
         ]
-    return TableLayout(list(headers or file_headers), data_rows)
+    has_title = header_row == 1 and not any(rows[0].cells[1:])
+    from_tracker = has_title and not headers and not {"z", "pz"} & {*file_headers}
+    return TableLayout(list(headers or file_headers), data_rows, has_momentum=from_tracker)
 
 
 def _find_header_row(rows: list[CsvRow]) -> int | None:
@@ -72,7 +71,7 @@ def _find_header_row(rows: list[CsvRow]) -> int | None:
 
 def _is_unit_row(row: CsvRow) -> bool:
     units = [cell.strip("()[]") for cell in row.cells]
-    return not row.number_count and any(unit in PIXEL_UNITS or si_factor(unit) for unit in units)
+    return not row.number_count and any(is_pixels(unit) or si_factor(unit) for unit in units)
 
 
 def _headers_from_comment(comments: list[CsvRow], first: CsvRow) -> list[str]:
@@ -87,46 +86,3 @@ def _headers_from_comment(comments: list[CsvRow], first: CsvRow) -> list[str]:
             f"has {len(first.cells)} columns and no headers. Name them, as in headers={example}."
         )
     return names
-
-
-def _motive_layout(rows: list[CsvRow]) -> TableLayout:
-    metadata = dict(zip(rows[0].cells[::2], rows[0].cells[1::2], strict=False))
-    header_row = next((i for i, row in enumerate(rows[:10]) if row.cells[0] == "Frame"), 0)
-    labelled = {row.cells[1]: row.cells for row in rows[1:header_row] if len(row.cells) > 1}
-    if not {"Type", "Name"} <= labelled.keys() or "Length Units" not in metadata:
-        raise DiffphysError("looks like an export of Motive, but its header lines are not whole.")
-    headers = rows[header_row].cells[:2]
-    tracks = dict[str, None]()
-    rigid_tracks = dict[str, None]()
-    columns = labelled["Type"], labelled["Name"], rows[header_row - 1].cells, rows[header_row].cells
-    for kind, name, measure, axis in list(zip(*columns, strict=False))[2:]:
-        name += " model" if kind.endswith(" Marker") else ""
-        if measure == "Position":
-            tracks[name] = None
-            headers.append(f"{name} {axis.lower()} ({metadata['Length Units']})")
-        elif measure == "Rotation" and metadata.get("Rotation Type") == "Quaternion":
-            rigid_tracks[name] = None
-            headers.append(f"{name} q{axis.lower()}")
-        elif measure == "Rotation":
-            raise DiffphysError("has its rotations as angles. Export them as quaternions.")
-        else:
-            headers.append(f"{name} {measure}")
-    data_rows = rows[header_row + 1 :]
-    return TableLayout(
-        headers, data_rows, "an export of Motive", None, (*tracks,), (*rigid_tracks,), y_up=True
-    )
-
-
-def _vicon_layout(rows: list[CsvRow]) -> TableLayout:
-    """`rows` are the rows after the section title "Trajectories"."""
-    if len(rows) < 5 or not NUMBER.fullmatch(rows[0].cells[0]) or rows[2].cells[0] != "Frame":
-        raise DiffphysError("looks like an export of Vicon, but its header lines are not whole.")
-    names, axes, units = (row.cells for row in rows[1:4])
-    headers, name = axes[:2], ""
-    for i, (axis, unit) in enumerate(list(zip(axes, units, strict=False))[2:], 2):
-        name = "".join(names[i : i + 1]) or name
-        headers.append(axis and f"{name} {axis.lower()} ({unit})")
-    end = next((i for i, row in enumerate(rows) if i > 3 and not row.number_count), len(rows))
-    fps = float(rows[0].cells[0].replace(",", "."))
-    tracks = tuple(filter(None, names))
-    return TableLayout(headers, rows[4:end], "an export of Vicon", fps, tracks)

@@ -74,14 +74,13 @@ def noise_level(values: np.ndarray) -> float:
     return float(np.median(differences) / (0.6745 * np.sqrt(20))) if len(differences) else 0.0
 
 
-def y_up_to_z_up(channels: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Convert channels from y up to z up, so that (x, y, z) becomes (x, -z, y).
-
-    The world frame and each body's frame are rotated alike about x.
-    """
+def to_z_up(channels: Mapping[str, np.ndarray], up: str) -> dict[str, np.ndarray]:
+    """Convert channels whose axis `up` points up. The world and each body turn alike about x."""
     converted = dict(channels)
     for name, rows in channels.items():
         field = split_name(name)[0].rpartition(".")[2]
         if field in SPATIAL_FIELDS and rows.shape[1:] in ((3,), (4,)):
-            converted[name] = np.column_stack([rows[:, :-2], -rows[:, -1], rows[:, -2]])
+            y, z = rows[:, -2], rows[:, -1]
+            turned = {"z": (y, z), "y": (-z, y), "-z": (-y, -z), "-y": (z, -y)}[up]
+            converted[name] = np.column_stack([rows[:, :-2], *turned])
     return converted

@@ -10,9 +10,16 @@ from diffphys.io import trajectory
 from diffphys.io.channels import assemble_channels, component_count, may_be_scalar
 from diffphys.io.columns import ColumnMapper
 from diffphys.io.npz import foreign_arrays
-from diffphys.io.poses import normalize_quaternions, rotate_vectors, y_up_to_z_up
-from diffphys.io.sanity_checks import scale_warning, up_axis_warning, velocity_warning
+from diffphys.io.poses import normalize_quaternions, rotate_vectors, to_z_up
+from diffphys.io.sanity_checks import (
+    scale_warning,
+    up_axis_warning,
+    upward_fall_warning,
+    velocity_warning,
+)
 from diffphys.io.table import DataTable
+from diffphys.io.times import read_time
+from diffphys.io.units import is_pixels, split_unit
 from diffphys.scene.atomic_io import PathLike
 from diffphys.scene.errors import DiffphysError, located, quoted, suggestion, warn
 from diffphys.scene.schema import Choice, Numbers
@@ -34,6 +41,7 @@ def read_trajectory(
     scale: float | None = None,
     track: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
 ) -> Trajectory:
     """Read a text table, an NPZ file, a dict of arrays, or one array with a row for each time.
 
@@ -50,21 +58,24 @@ def read_trajectory(
             the world frame by the orientation in the file.
         headers: names for all columns, in place of the file's own, as in "t x y z".
         fps: frames per second, for a file with frame numbers or with no time.
-        up: the file's axis that points up, "z" or "y".
+        up: the file's axis that points up, "z", "y", "-z" or "-y". In a picture it is "-y".
         scale: metres for each unit of the lengths that have no unit, or are in pixels.
-        track: the object of a Motive or Vicon export that is `body`.
+        track: the object that is `body`, in a file that tracks several.
         decimal: the decimal mark, "." or ",", where the numbers leave it ambiguous.
+        encoding: of a text file that is not UTF-8, such as "cp1252".
     """
     label = source if isinstance(source, str | os.PathLike) else "arrays"
     with located(label):
-        _check_options(fps=fps, scale=scale, up=up, decimal=decimal, body=body, track=track)
-        table = _read_source(source, headers, decimal)
+        _check_options(
+            fps=fps, scale=scale, up=up, decimal=decimal, body=body, track=track, encoding=encoding
+        )
+        table = _read_source(source, headers, decimal, encoding)
         if isinstance(table, Trajectory):
             return table
         mapper = ColumnMapper(table, scale)
         body_frame = _name_list(body_frame)
         named = _component_headers(table, columns, "columns")
-        time = mapper.time(named.pop("time", None), fps)
+        time = read_time(mapper, named.pop("time", None), fps)
         inputs = assemble_channels(mapper.column, _component_headers(table, controls, "controls"))
         channels = mapper.channels(named, body, track)
         if not channels and not inputs and not mapper.unused:
@@ -80,31 +91,36 @@ def read_trajectory(
         for name in body_frame:
             _rotate_to_world(name, inputs if name in inputs else channels, channels)
 
-    if up == "y":
-        channels, inputs = y_up_to_z_up(channels), y_up_to_z_up(inputs)
+    channels, inputs = to_z_up(channels, up or "z"), to_z_up(inputs, up or "z")
+    in_pixels = any(is_pixels(split_unit(header)[1]) for header in mapper.used)
     for name in channels:
         for message in (
             velocity_warning(name, time, channels, in_body_frame=name in body_frame),
             scale is None and scale_warning(name, time, channels[name]),
-            up is None and up_axis_warning(name, time, channels, table.layout.y_up),
+            up is None and up_axis_warning(name, time, channels, table.layout.up),
+            up and up != "z" and upward_fall_warning(name, time, channels[name], up, in_pixels),
         ):
             if message:
                 warn(f"{label}: {message}")
+    notes = [] if up in (None, "z") else [f"{up} is up"]
     result = Trajectory(time, channels, inputs)
-    result.description = f"{label}: {mapper.summary(time, ['y is up'] * (up == 'y'))}"
+    result.description = f"{label}: {mapper.summary(time, notes)}"
     return result
 
 
 def _check_options(**given: Any) -> None:
-    rules = {"up": Choice(("z", "y")), "decimal": Choice((".", ","))}
+    rules = {"up": Choice(("z", "y", "-z", "-y")), "decimal": Choice((".", ","))}
+    names = ("body", "track", "encoding")
     for name, value in given.items():
-        if value is not None and name in ("body", "track") and not isinstance(value, str):
+        if value is not None and name in names and not isinstance(value, str):
             raise DiffphysError(f"{name} is {value!r}, but must be a name.")
-        if value is not None and name not in ("body", "track"):
+        if value is not None and name not in names:
             rules.get(name, Numbers(positive=True)).check(name, value)
 
 
-def _read_source(source: Any, headers: Any, decimal: str | None) -> DataTable | Trajectory:
+def _read_source(
+    source: Any, headers: Any, decimal: str | None, encoding: str | None
+) -> DataTable | Trajectory:
     """The source as a table, or as a finished trajectory if it is a file that diffphys wrote."""
     if isinstance(headers, str):
         headers = [name.strip() for name in headers.split("," if "," in headers else None)]
@@ -118,7 +134,7 @@ def _read_source(source: Any, headers: Any, decimal: str | None) -> DataTable | 
             if arrays is None
             else DataTable.from_arrays(arrays, headers)
         )
-    table = DataTable.read(source, headers, decimal)
+    table = DataTable.read(source, headers, decimal, encoding)
     if trajectory.FORMAT_COLUMN not in table.headers:
         return table
     trajectory.check_table(table)

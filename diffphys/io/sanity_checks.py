@@ -33,20 +33,42 @@ def scale_warning(name: str, time: np.ndarray, rows: np.ndarray) -> str | None:
 
 
 def up_axis_warning(
-    name: str, time: np.ndarray, channels: Mapping[str, np.ndarray], y_up_by_default: bool
+    name: str, time: np.ndarray, channels: Mapping[str, np.ndarray], default_up: str
 ) -> str | None:
-    """A warning if a position seems to have been recorded with y up."""
+    """A warning if a position seems to have been recorded with another axis up than z."""
     if not name.endswith(".position"):
         return None
     planar = list(np.isfinite(channels[name]).any(0)) == [True, True, False]
     planar &= name.replace(".position", ".orientation") not in channels
+    acceleration = _median_derivative(time, channels[name], 2)
     reasons = {
-        "falls along y": _is_gravity(_median_derivative(time, channels[name], 2)[1]),
+        "falls along y": _is_gravity(acceleration[1]),
+        "falls upwards along y": _is_gravity(-acceleration[1]),
+        "falls upwards along z": _is_gravity(-acceleration[2]),
+        "comes from a program whose y points down": default_up == "-y",
         "has x and y but no z": planar,
-        "comes from a program that has y up by default": y_up_by_default,
+        "comes from a program that has y up by default": default_up == "y",
     }
     reason = next((text for text, holds in reasons.items() if holds), None)
-    return reason and f'"{name}" {reason}. z was taken as up: give up="y" or up="z".'
+    remedy = 'give up="y" or up="z", or up="-y" or up="-z" for an axis that points down'
+    return reason and f'"{name}" {reason}. z was taken as up: {remedy}.'
+
+
+def upward_fall_warning(
+    name: str, time: np.ndarray, rows: np.ndarray, up: str, in_pixels: bool
+) -> str | None:
+    """A warning if a position, now with z up, falls upwards.
+
+    The scale of pixels may be a guess, so there it is enough that the acceleration shapes the path.
+    """
+    if not name.endswith(".position") or np.isnan(rows[:, 2]).all():
+        return None
+    rise = _median_derivative(time, rows, 2)[2]
+    extent = np.nanmax(rows[:, 2]) - np.nanmin(rows[:, 2])
+    if _is_gravity(-rise) or (in_pixels and 0 < extent < rise * np.ptp(time) ** 2 < 10 * extent):
+        opposite = f"-{up}".removeprefix("--")
+        return f'"{name}" falls upwards. If that is wrong, give up="{opposite}".'
+    return None
 
 
 def _is_gravity(acceleration: float) -> bool:

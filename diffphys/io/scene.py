@@ -23,6 +23,7 @@ from diffphys.scene.system import SYSTEMS
 from diffphys.simulation.build import build, with_values
 
 FORMAT = 1
+MAX_DEPTH, MAX_DIGITS = 50, 100
 SETTINGS = [field.name for field in dataclasses.fields(Settings)]
 SECTIONS = ("values", "data", "fit")
 
@@ -56,6 +57,32 @@ def _is_robot(path: PathLike) -> bool:
     return str(path).lower().endswith(SUFFIXES)
 
 
+def _parse(text: str) -> dict[str, Any]:
+    too_deep = DiffphysError(f"has arrays or tables within each other over {MAX_DEPTH} deep.")
+    too_long = DiffphysError(f"has a whole number of over {MAX_DIGITS} digits.")
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise DiffphysError(f"is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise too_deep from None
+    except ValueError:
+        raise too_long from None
+    level: list[Any] = [document]
+    for _ in range(MAX_DEPTH):
+        if any(isinstance(own, int) and abs(own) >= 10**MAX_DIGITS for own in level):
+            raise too_long
+        groups = (
+            own.values() if isinstance(own, dict) else own
+            for own in level
+            if isinstance(own, dict | list)
+        )
+        level = [item for group in groups for item in group]
+    if level:
+        raise too_deep
+    return document
+
+
 @dataclass(frozen=True)
 class SceneFile:
     """A parsed scene file. A URDF or MJCF file is treated as a scene with one robot."""
@@ -70,10 +97,7 @@ class SceneFile:
             return SceneFile(path, {"robot": [{"file": str(Path(path).absolute())}]})
         with located(path):
             text = read_text(path)
-            try:
-                document = tomllib.loads(text)
-            except tomllib.TOMLDecodeError as error:
-                raise DiffphysError(f"is not valid TOML: {error}.") from None
+            document = _parse(text)
             check_format(document.get("format", FORMAT), FORMAT)
             check_keys(document, ["format", *SETTINGS, *part_types(), *SECTIONS])
         return SceneFile(path, document, text)

@@ -11,9 +11,12 @@ import numpy as np
 
 from diffphys.io.csv_dialect import SEPARATORS, CsvRow, decimal_mark, split_rows
 from diffphys.io.csv_header import TableLayout, detect_layout
+from diffphys.io.exports import export_layout
 from diffphys.io.units import split_unit
-from diffphys.scene.atomic_io import PathLike, read_text
+from diffphys.scene.atomic_io import GIVE_ENCODING, PathLike, read_text
 from diffphys.scene.errors import DiffphysError, suggestion
+
+NOT_OBSERVED = ("", "na", "n/a", "null", "none")
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,13 @@ class DataTable:
 
     @staticmethod
     def read(
-        path: PathLike, headers: Sequence[str] | None = None, decimal: str | None = None
+        path: PathLike,
+        headers: Sequence[str] | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
     ) -> "DataTable":
-        rows, separator = split_rows(read_text(path))
-        layout = detect_layout(rows, headers)
+        rows, separator = split_rows(read_text(path, encoding, GIVE_ENCODING))
+        layout = (export_layout(rows) if headers is None else None) or detect_layout(rows, headers)
         names = [header.removeprefix("'") for header in layout.headers]
         while names and not names[-1]:
             names.pop()
@@ -92,16 +98,15 @@ class DataTable:
         several = [header for header in self.headers if header.startswith(f"{name}[")]
         return several if name not in self.headers and f"{name}[0]" in several else [name]
 
+    def cells(self, name: str) -> list[str]:
+        (index,) = self._column_indices[self.find(name)]
+        return [row.cells[index] for row in self.layout.data_rows]
+
     def column(self, name: str) -> np.ndarray:
         """The numbers in a column, without unit conversion, and with NaN for empty cells."""
         header = self.find(name)
-        (index,) = self._column_indices[header]
-        return np.array(
-            [
-                self._parse_number(cells[index], line, header)
-                for line, cells in self.layout.data_rows
-            ]
-        )
+        cells = zip(self.cells(header), self.lines, strict=True)
+        return np.array([self._parse_number(cell, line, header) for cell, line in cells])
 
     @cached_property
     def _column_indices(self) -> dict[str, list[int]]:
@@ -116,11 +121,13 @@ class DataTable:
         return indices
 
     def _parse_number(self, cell: str, line: int, header: str) -> float:
+        if cell.lower() in NOT_OBSERVED:
+            return math.nan
         grouping = "." if self.decimal == "," else ","
         plain = re.sub(rf"(?<=\d)[{grouping}](?=\d{{3}}\b)", "", cell) if grouping in cell else cell
         plain = "bad" if grouping in plain or "_" in plain else plain.replace(",", ".")
         try:
-            number = float(plain.replace("\u2212", "-") or "nan")
+            number = float(plain.replace("\u2212", "-"))
         except ValueError:
             number = math.inf
         if math.isinf(number):

@@ -15,6 +15,7 @@ from diffphys.rigid.drawing import BodyVisual
 from diffphys.rigid.model import Model
 from diffphys.rigid.observables import Readout, body_readouts
 from diffphys.rigid.parts import MASSLESS, Body, Force, Plane
+from diffphys.rigid.plausibility import body_warnings
 from diffphys.rigid.sites import Site, accelerometer_table, site_readouts, with_accelerometers
 from diffphys.rigid.solver import residual
 from diffphys.rigid.stage import Integrator
@@ -92,6 +93,9 @@ class RigidBodies(System[None]):
     @property
     def calls_user_code(self) -> bool:
         return bool(self.force_laws)
+
+    def build_warnings(self, parts: Parts) -> list[str]:
+        return [text for body in of_type(parts, Body) for text in body_warnings(body)]
 
     def derive(self, model: Model) -> None:
         """The model itself holds the bodies' arrays."""

@@ -55,6 +55,20 @@ class Canvas(NamedTuple):
     """Whether points of contact are marked."""
 
 
+class SliderSpec(NamedTuple):
+    """A slider of the live viewer."""
+
+    low: float
+    high: float
+    start: float = 0.0
+    keys: tuple[str, ...] = ()
+    """Two keys that lower and raise it, or one that holds it at `high` while it is pressed."""
+    whole: bool = False
+    """Whether it takes whole numbers only."""
+    drives: str = ""
+    """Another control that it sets. If the user has a slider for that, this one is left out."""
+
+
 class Visual:
     """The drawing of one system in one world. Each method draws nothing unless it is overridden."""
 
@@ -82,8 +96,8 @@ class Visual:
         """Factors on the distance from which a camera follows a body, by the body's row."""
         return {}
 
-    def sliders(self) -> Mapping[str, tuple[float, float]]:
-        """The controls that the live viewer always offers, and their bounds."""
+    def sliders(self) -> Mapping[str, SliderSpec]:
+        """The controls that the live viewer offers without being asked."""
         return {}
 
 

@@ -75,6 +75,8 @@ class JointSpace:
 
     def control(self, efforts: Any = None, inputs: Any = None) -> dict[str, Array]:
         """The control that has these efforts on the joints, and these inputs of the actuators."""
+        if not self.input_names and inputs is not None and jnp.asarray(inputs).size:
+            raise DiffphysError("inputs are given, but the scene has no actuators. Give efforts.")
         of_joints = self._split("efforts", efforts, self.effort_names)
         return of_joints | self._split("inputs", inputs, self.input_names)
 

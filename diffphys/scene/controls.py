@@ -33,7 +33,11 @@ def whole_controls(
     for name, value in as_arrays(values, "A control").items():
         base = split_name(name)[0]
         if base not in known:
-            raise UnknownNameError(f'There is no control "{name}". {suggestion(base, known)}')
+            lacks = base.endswith(".input") and not any(own.endswith(".input") for own in known)
+            cause = " The scene has no actuators." * lacks
+            raise UnknownNameError(
+                f'There is no control "{name}".{cause} {suggestion(base, known)}'
+            )
         shape, index = known[base], check_index(name, known[base])
         whole = value[..., None] * (jnp.arange(shape[0]) == index[0]) if index else value
         given = next((axes for axes in leading if len(axes) == whole.ndim - len(shape)), None)

@@ -33,7 +33,7 @@ def quoted(names: Iterable[object], limit: int = 12) -> str:
 
 def suggestion(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to a wrong one."""
-    choices = list(known)
+    choices = list(dict.fromkeys(known))
     nearest = difflib.get_close_matches(str(name), choices, n=3, cutoff=0.6)
     if nearest:
         return "Did you mean " + " or ".join(f'"{near}"' for near in nearest) + "?"

@@ -49,13 +49,13 @@ class Settings(Record):
 
     kind = "scene"
     dt: float = ruled(Numbers("s", positive=True), 1 / 240)
-    substeps: int = ruled(Count(), 4)
+    substeps: int = ruled(Count(high=10**6), 4)
     cloth_substeps: int | None = ruled(Count(high=10**6), None)
     gravity: Any = ruled(vector("m/s^2"), (0.0, 0.0, -9.81))
     integrator: str = ruled(Choice(INTEGRATORS), "verlet")
     contact: str = ruled(Choice(("impulse", "penalty", "barrier", "soft", "pyramidal")), "impulse")
     contact_budget: int | None = ruled(Count(high=10**7), None)
-    sweeps: int | None = ruled(Count(), None)
+    sweeps: int | None = ruled(Count(high=10**6), None)
     restitution_threshold: float = ruled(Numbers("m/s", positive=True), 0.05)
     contact_stiffness: float | None = ruled(STIFFNESS, None)
     contact_damping: float | None = ruled(DAMPING, None)

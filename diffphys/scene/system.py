@@ -185,6 +185,10 @@ class System(Protocol[Arrays_co]):
         """The warning to give if the flag "overflow" is set, or None if it never sets that flag."""
         return None
 
+    def build_warnings(self, parts: Parts) -> Iterable[str]:
+        """Warnings about a scene that can be built, but cannot exist or cannot be computed."""
+        return ()
+
     def warnings(self, params: Params, fitted: Collection[str]) -> Iterable[str]:
         """Warnings about the result of a fit, which has changed the values named in `fitted`."""
         return ()

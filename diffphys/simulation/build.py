@@ -8,7 +8,7 @@ import numpy as np
 
 from diffphys.rigid.reset import reset
 from diffphys.rigid.state import with_derived_values
-from diffphys.scene.errors import DiffphysError, located, suggestion
+from diffphys.scene.errors import DiffphysError, located, suggestion, warn
 from diffphys.scene.keyframe import Keyframe
 from diffphys.scene.named_pytree import split_name
 from diffphys.scene.parts import WORLD, Part, Parts, Preset
@@ -44,6 +44,8 @@ def build(
     if not any(part._state_fields for part in complete.values()):
         raise DiffphysError("The scene has no body, cloth or fluid. Add at least one.")
     params = _params(chosen, complete)
+    for text in (text for s in params._static.systems for text in s.build_warnings(complete)):
+        warn(text)
     state = _initial_state(complete, params)
     with located(f'keyframe "{keyframe}"'):
         return with_values(state, params, values)

@@ -38,6 +38,8 @@ from diffphys.simulation.sharding import map_processes, map_worlds
 from diffphys.simulation.step import advance, has_diverged
 from diffphys.simulation.vmap_rule import fold_vmap_into_worlds
 
+MAX_STEPS, MAX_RECORDED_BYTES = 2 * 10**9, 2**38
+
 Policy = Callable[[State], Mapping[str, Any]]
 Batch = tuple[State, Params, Control, Array | None]
 """The state, params and controls, and the number of steps that each world needs if they differ."""
@@ -137,7 +139,7 @@ def _rollout(
     weights = [leaf if flag else None for leaf, flag in zip(leaves, traced, strict=True)]
     fixed = tuple(None if flag else leaf for leaf, flag in zip(leaves, traced, strict=True))
     plan = RolloutPlan(
-        steps=None if steps is None else Count(low=0).check("steps", steps),
+        steps=None if steps is None else Count(0, MAX_STEPS).check("steps", steps),
         every=Count().check("every", every),
         record=None if record is None else (record,) if isinstance(record, str) else tuple(record),
         batched=batched,
@@ -179,6 +181,13 @@ def _run(
     run = run if has_functions or is_native(params._static.backend) else fold_vmap_into_worlds(run)
     state = varying_like(state, params, given, vary, weights)
     rows, used, final = run((state, params, add_controls(shared, own), ends))
+    if (
+        size := sum(own.size * own.dtype.itemsize for own in jax.tree.leaves(rows))
+    ) > MAX_RECORDED_BYTES:
+        raise DiffphysError(
+            f"That would record {size / 2**30:.0f} GiB, and the limit is "
+            f"{MAX_RECORDED_BYTES // 2**30}. Keep less, with record= or every=."
+        )
     path = recorder.trajectory(rows, used)
     path._ending = (final, broadcast_batch(params, worlds))
     return path if plan.batched else drop_batch_axis(path)

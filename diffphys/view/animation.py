@@ -14,15 +14,15 @@ from diffphys.scene.fields import POSE
 from diffphys.scene.schema import Count, Numbers
 from diffphys.scene.state import Params, State, check_same_scene
 from diffphys.scene.trajectory import Trajectory, check_single
-from diffphys.view.cameras import Camera, chase_camera, look_at
+from diffphys.view.cameras import Camera, look_at
+from diffphys.view.following import checked_mode, follow_camera
 from diffphys.view.frames import check_complete, frames_from_state, frames_from_trajectory
 from diffphys.view.resampling import resample
-from diffphys.view.scene_graph import Drawing, body_row, draw, follow_offset
+from diffphys.view.scene_graph import Drawing, body_row, draw
 
 FIELD_OF_VIEW = np.radians(40)
 """The vertical field of view, in rad."""
 DEFAULT_WORLDS, MAX_FRAMES = 8, 20_000
-FOLLOW_SMOOTHING = 0.1
 OPTIONS = ("follow", "camera", "ghost", "trace", "contacts", "worlds", "fps")
 
 
@@ -42,7 +42,7 @@ def make_film(
     /,
     *,
     follow: str | None = None,
-    camera: Camera | None = None,
+    camera: Camera | str | None = None,
     ghost: Trajectory | None = None,
     trace: Sequence[str] = (),
     contacts: bool = False,
@@ -55,8 +55,15 @@ def make_film(
     for key in unknown:
         raise DiffphysError(f'unknown option "{key}". {suggestion(key, OPTIONS)}')
     fps = float(Numbers(positive=True, high=1000).check("fps", fps))
-    if camera is not None and (follow is not None or not isinstance(camera, Camera)):
-        raise DiffphysError("camera must be a Camera, such as chase_camera gives, without follow.")
+    if not isinstance(camera, str | None) and (
+        follow is not None or not isinstance(camera, Camera)
+    ):
+        raise DiffphysError(
+            'camera must be a Camera, such as chase_camera gives, without follow, or else "yaw", '
+            '"chase" or "free".'
+        )
+    followed = None if follow is None else body_row(params, follow, "follow")
+    camera = camera if isinstance(camera, Camera) else checked_mode(camera, follow)
     selected = list(_select_worlds(state, params, trajectory, worlds))
     first_state, _, first_trajectory = selected[0]
     time = _frame_times(ghost if first_trajectory is None else first_trajectory, fps)
@@ -73,11 +80,11 @@ def make_film(
     )
     traced = [trace] if isinstance(trace, str) else trace
     drawing = draw(first_state, world_frames, ghost_frames, traced, contacts)
-    if follow is not None:
-        camera = _follow_camera(world_frames[0], body_row(params, follow, "follow"), time)
-    if camera is None:
+    if isinstance(camera, Camera):
+        return Film(drawing, _resample_camera(camera, time), fps)
+    if followed is None or camera == "free":
         return Film(drawing, overview_camera(drawing, time, aspect), fps)
-    return Film(drawing, _resample_camera(camera, time), fps)
+    return Film(drawing, follow_camera(world_frames[0], followed, time, camera), fps)
 
 
 def overview_camera(drawing: Drawing, time: np.ndarray, aspect: float) -> Camera:
@@ -146,13 +153,6 @@ def _frame_times(trajectory: Trajectory | None, fps: float) -> np.ndarray:
 def _repeat_frame(frames: Frames, count: int) -> Frames:
     moving = {field: getattr(frames, field) for field in (*POSE, "particles", "values")}
     return frames._replace(**jax.tree.map(lambda rows: rows.repeat(count, 0), moving))
-
-
-def _follow_camera(frames: Frames, row: int, time: np.ndarray) -> Camera:
-    pose = {"it.position": frames.position[:, row], "it.orientation": frames.orientation[:, row]}
-    heading = "travel" if frames.params._static.shapes.is_ball(row) else "auto"
-    options: dict[str, Any] = {"yaw_only": True, "heading": heading, "smoothing": FOLLOW_SMOOTHING}
-    return chase_camera(Trajectory(time, pose), "it", follow_offset(frames.params, row), **options)
 
 
 def _resample_camera(camera: Camera, time: np.ndarray) -> Camera:

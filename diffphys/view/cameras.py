@@ -93,7 +93,7 @@ def chase_camera(
             yaw = _travel_yaw(time, target, yaw[0])
         rotation = yaw_rotation(yaw)
     position, up = (
-        _low_pass(time, v, smoothing) for v in (target + rotation.apply(offset), rotation.apply(UP))
+        low_pass(time, v, smoothing) for v in (target + rotation.apply(offset), rotation.apply(UP))
     )
     return look_at(time, position, target, up)
 
@@ -135,7 +135,7 @@ def _travel_yaw(time: np.ndarray, position: np.ndarray, default: float) -> np.nd
     return np.array(yaws)
 
 
-def _low_pass(time: np.ndarray, values: np.ndarray, lag: float) -> np.ndarray:
+def low_pass(time: np.ndarray, values: np.ndarray, lag: float) -> np.ndarray:
     """A first-order low-pass filter, exact for values that change linearly between times."""
     smooth = values.copy()
     for row, ratio in enumerate(np.diff(time) / lag if lag else (), start=1):

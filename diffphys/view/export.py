@@ -38,7 +38,8 @@ def save(
 
     Args:
         size: the width and height of pictures, in pixels.
-        options: `follow`, a body to chase; or `camera`, any `Camera`. `ghost`, a recording to lay
+        options: `follow`, a body to follow. `camera`, which is "yaw", "chase", "free" or any
+        `Camera`. `ghost`, a recording to lay
             over it. `trace`, the bodies whose paths to draw. `contacts`, whether to mark where
             shapes touch. `worlds`, which of a batch to show (the first 8). `fps` (30).
     """

@@ -20,7 +20,6 @@ from diffphys.geometry.shape import shape_mesh
 from diffphys.rigid.visual import Canvas, Frames, body_meshes, visuals
 from diffphys.scene.errors import DiffphysError, suggestion
 from diffphys.scene.state import Params, State
-from diffphys.view.cameras import CHASE_OFFSET
 from diffphys.view.frames import particle_parts
 
 PALETTE = [
@@ -121,14 +120,6 @@ def body_row(params: Params, name: str, option: str) -> int:
     if name not in names:
         raise DiffphysError(f"{option} is {name!r}, but must be a body. {suggestion(name, names)}")
     return names.index(name)
-
-
-def follow_offset(params: Params, body: int) -> np.ndarray:
-    """The position of a camera that follows a body, in m in the body's frame."""
-    scales = {
-        row: scale for visual in visuals(params) for row, scale in visual.camera_scales().items()
-    }
-    return np.multiply(CHASE_OFFSET, scales.get(body, 1.0))
 
 
 def _colours(state: State, params: Params, world: int | None) -> dict[str, Colour]:

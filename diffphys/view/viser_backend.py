@@ -4,7 +4,7 @@ Nodes get generated names, so that no name from a user's scene goes into what is
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,9 @@ from diffphys.view.software_renderer import lighten, marked_colours, tile_size
 if TYPE_CHECKING:
     from viser import ViserServer
 
-LOOPBACK = "127.0.0.1"
+LOOPBACK, TITLE = "127.0.0.1", "diffphys"
+SECTION_TILES = 4
+"""Every so many lines of the ground's grid, one is darker."""
 
 
 @contextmanager
@@ -52,7 +54,14 @@ def render_html(film: Film) -> str:
             recording.insert_sleep(1 / film.fps)
             viser_scene.show(film.drawing, film.camera, frame)
         recording.insert_sleep(1 / film.fps if len(film.camera.time) > 1 else 0.0)
-        return str(recording.as_html())
+        return str(recording.as_html()).replace("<title>Viser<", f"<title>{TITLE}<", 1)
+
+
+def set_title(server: "ViserServer") -> None:
+    """Name the page of a running server. viser has no public call for it."""
+    from viser._messages import RunJavascriptMessage
+
+    server._websock_interface.queue_message(RunJavascriptMessage(f"document.title = {TITLE!r}"))
 
 
 class ViserScene:
@@ -60,6 +69,9 @@ class ViserScene:
 
     The browser's camera stays where it starts, and the world is moved by the inverse of the
     camera's motion. The user can therefore orbit and zoom while the view follows a body.
+
+    The browser applies a node's pose at once, and its arrays a frame later. So that motion is
+    applied to the arrays here, and only what stands still in the world hangs from a moving node.
     """
 
     def __init__(self, server: "ViserServer", film: Film) -> None:
@@ -71,62 +83,84 @@ class ViserScene:
         view = server.initial_camera
         view.position, view.look_at, view.fov = camera.position[0], camera.target[0], FIELD_OF_VIEW
         view.up = (0, 0, 1) if level else self.start[1].apply([0, 1, 0])
-        self.root = self.scene.add_frame("/scene", show_axes=False)
+        self.root = self.scene.add_frame("/world", show_axes=False)
         self.nodes: dict[Any, Any] = {}
         self.node_count = 0
+        self.instances: dict[Any, Instances] = {}
+        """For each node that shows bodies, what it shows."""
         self.show(film.drawing, camera, 0)
 
     def show(self, drawing: Drawing, camera: Camera, frame: int) -> None:
         """Display one frame. Nodes are reused, so only what has changed is sent."""
-        rotation = self.start[1] * as_rotation(camera.orientation[frame]).inv()
-        self.root.wxyz = rotation.as_quat(scalar_first=True)
-        self.root.position = self.start[0] - rotation.apply(camera.position[frame])
-        old, self.nodes = self.nodes, {}
-        key: tuple[Any, ...]
+        self.rotation = self.start[1] * as_rotation(camera.orientation[frame]).inv()
+        self.shift = self.start[0] - self.rotation.apply(camera.position[frame])
+        self.root.wxyz, self.root.position = self.rotation.as_quat(scalar_first=True), self.shift
+        old, self.nodes, self.instances = self.nodes, {}, {}
+
+        def node(key: Any, add: Callable[..., Any], *arguments: Any) -> Any:
+            self.nodes[key] = old.pop(key, None) or add(*arguments)
+            return self.nodes[key]
+
         for ground in drawing.grounds:
-            self.nodes[ground] = old.pop(ground, None) or self._add_ground(ground)
+            grid = node(ground, self._add_ground, ground)
+            grid.position = self._grid_centre(ground, camera.target[frame])
         for solids in drawing.solids:
+            turned = self.rotation * as_rotation(solids.orientation[frame])
             for marked in np.unique(solids.mesh.marked):
                 key = solids.mesh, solids.opacity, marked, len(solids.colours)
-                node = self.nodes[key] = old.pop(key, None) or self._add_instances(solids, marked)
-                node.batched_positions = solids.position[frame].astype(np.float32)
-                node.batched_wxyzs = solids.orientation[frame].astype(np.float32)
+                copies, self.instances[key] = node(key, self._add_instances, solids, marked), solids
+                copies.batched_positions = self._to_view(solids.position[frame])
+                copies.batched_wxyzs = turned.as_quat(scalar_first=True).astype(np.float32)
         for number, sheet in enumerate(drawing.sheets):
             for marked in np.unique(sheet.marked):
-                key = number, sheet.name, sheet.opacity, marked
-                node = self.nodes[key] = old.pop(key, None) or self._add_sheet(sheet, marked)
-                node.vertices = sheet.vertices[frame].astype(np.float32)
+                mesh = node(
+                    (number, sheet.name, sheet.opacity, marked), self._add_sheet, sheet, marked
+                )
+                mesh.vertices = self._to_view(sheet.vertices[frame])
         for number, points in enumerate(drawing.points):
-            key = number, points.radius
-            node = self.nodes[key] = old.pop(key, None) or self._add_points(points)
-            node.points, node.colors = (
-                points.position[frame].astype(np.float32),
+            cloud = node((number, points.radius), self._add_points, points)
+            cloud.points, cloud.colors = (
+                self._to_view(points.position[frame]),
                 points.colours[frame],
             )
         for number, lines in enumerate(drawing.lines):
-            node = self.nodes[number] = old.pop(number, None) or self._add_lines(lines)
-            ends = lines.at(frame).astype(np.float32)
-            node.visible = len(ends) > 0
-            node.points = ends if len(ends) else node.points
-        for node in old.values():
-            node.remove()
+            still, ends = len(lines.ends) < len(camera.time), lines.at(frame)
+            segments = node((number, lines.colour, still), self._add_lines, lines, still)
+            segments.visible = len(ends) > 0
+            if len(ends):
+                segments.points = ends.astype(np.float32) if still else self._to_view(ends)
+        for unused in old.values():
+            unused.remove()
+
+    def to_world(self, point: Any) -> np.ndarray:
+        """The world position of a point that the browser reports."""
+        return np.asarray(self.rotation.inv().apply(np.subtract(point, self.shift)))
+
+    def _to_view(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(points @ self.rotation.as_matrix().T + self.shift, np.float32)
+
+    def _grid_centre(self, ground: GroundPlane, target: np.ndarray) -> np.ndarray:
+        """The grid is moved along under the target by whole sections, so it seems to have no
+        end."""
+        rotation, section = towards(ground.normal, (0, 0, 1)), SECTION_TILES * self.tile_size
+        x, y, _ = np.round(rotation.inv().apply(target) / section) * section
+        return np.asarray(rotation.apply([x, y, ground.offset]))
 
     def _new_name(self, kind: str) -> str:
         self.node_count += 1
-        return f"/scene/{kind} {self.node_count}"
+        return f"/{kind} {self.node_count}"
 
     def _add_ground(self, ground: GroundPlane) -> Any:
         return self.scene.add_grid(
-            self._new_name("plane"),
+            self._new_name("world/plane"),
             width=2000 * self.tile_size,
             height=2000 * self.tile_size,
             cell_size=self.tile_size,
-            section_size=4 * self.tile_size,
+            section_size=SECTION_TILES * self.tile_size,
             section_color=(170, 170, 170),
             fade_distance=40 * self.tile_size,
             shadow_opacity=0.2,
             wxyz=towards(ground.normal, (0, 0, 1)).as_quat(scalar_first=True),
-            position=np.multiply(ground.normal, ground.offset),
         )
 
     def _add_instances(self, solids: Instances, marked: bool) -> Any:
@@ -168,9 +202,9 @@ class ViserScene:
             precision="float32",
         )
 
-    def _add_lines(self, lines: Lines) -> Any:
+    def _add_lines(self, lines: Lines, still: bool) -> Any:
         return self.scene.add_line_segments(
-            self._new_name("lines"),
+            self._new_name("world/lines" if still else "lines"),
             np.zeros((1, 2, 3)),
             lines.colour,
             thickness=2.5,

@@ -1,7 +1,6 @@
 """Pictures, plots, pages and the live viewer."""
 
 import io
-import shutil
 import sys
 import time
 
@@ -41,20 +40,6 @@ def ball_x(image):
     if len(columns) < 30:
         return np.inf
     return (columns.mean() - image.width / 2) / image.height * 8 * np.tan(FIELD_OF_VIEW / 2)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("Chromium is not installed")
-    flags = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--enable-unsafe-swiftshader",
-    ]
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=flags)
 
 
 def seen_at(page, seconds, expected):
@@ -213,7 +198,7 @@ def test_live_sliders_steer_the_run_without_compiling():
                 panel.tick()
         assert not seen
         node = next(iter(panel.viser_scene.nodes.values()))
-        assert_allclose(node.batched_positions, [(1, 2, 0)], atol=1e-4)
+        assert_allclose(panel.viser_scene.to_world(node.batched_positions), [(1, 2, 0)], atol=1e-4)
         assert node.vertices.max() == pytest.approx(0.5)
     with pytest.raises(dp.DiffphysError, match=r'slider "gravity": .* as in "gravity\[0\]"'):
         view.live(*scene, {"gravity": (0, 1)})

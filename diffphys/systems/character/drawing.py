@@ -8,11 +8,16 @@ import numpy as np
 
 from diffphys.geometry.drawing import OUT_OF_SIGHT, Instances
 from diffphys.geometry.render_mesh import RenderMesh
-from diffphys.rigid.visual import Canvas, Frames, Visual, body_meshes
+from diffphys.rigid.visual import Canvas, Frames, SliderSpec, Visual, body_meshes
 from diffphys.scene.batch_layout import add_batch_axis, worlds_last
 from diffphys.systems.character.state import CharacterEntry, character_shape
 
-SLIDERS = {"move[0]": (-3, 3), "move[1]": (-3, 3), "jump": (0, 1), "crouch": (0, 1)}
+SLIDERS = {
+    "move[0]": SliderSpec(-3, 3, keys=("K", "I")),
+    "move[1]": SliderSpec(-3, 3, keys=("L", "J")),
+    "jump": SliderSpec(0, 1, keys=("space",), whole=True),
+    "crouch": SliderSpec(0, 1, keys=("C",), whole=True),
+}
 HIDE = np.array([0, 0, -OUT_OF_SIGHT])
 
 
@@ -37,9 +42,9 @@ class CharacterVisual(Visual):
             orientation, colours = frames.orientation[:, [row]], np.array([canvas.colours[name]])
             yield Instances(mesh, canvas.opacity, position[:, None], orientation, colours)
 
-    def sliders(self) -> dict[str, tuple[float, float]]:
+    def sliders(self) -> dict[str, SliderSpec]:
         return {
-            f"{name}.{field}": ends for name, _ in self.entries for field, ends in SLIDERS.items()
+            f"{name}.{field}": own for name, _ in self.entries for field, own in SLIDERS.items()
         }
 
 

@@ -82,7 +82,7 @@ class Destructible(Body):
     pin_hardness: float | None = ruled(Numbers("N s/m^2", positive=True), None)
     damage_radius: float | None = ruled(Numbers("m", positive=True), None)
     clearance: float = ruled(BuildTimeOnly(Numbers(low=0, high=0.5)), 0.06)
-    debris: int | None = ruled(Count(), None)
+    debris: int | None = ruled(Count(high=10**6), None)
 
     @property
     def _max_loose_fragments(self) -> int | None:

@@ -16,6 +16,7 @@ from diffphys.rigid.bodies import Motion, SpatialVector, sum_on_bodies
 from diffphys.rigid.model import Model
 from diffphys.rigid.sites import Site, site_frames
 from diffphys.rigid.stage import LoadStage
+from diffphys.rigid.visual import SliderSpec, Visual
 from diffphys.scene.controls import Control, Shapes, add_controls
 from diffphys.scene.errors import DiffphysError, suggestion
 from diffphys.scene.named_pytree import Table, field_of
@@ -107,6 +108,9 @@ class ActuatorSystem(System[None]):
 
         return {f"{own.name}.input": default(own) for own in self.actuators}
 
+    def visual(self, params: Params) -> Visual:
+        return ActuatorVisual(self, params)
+
     def derive(self, model: Model) -> None:
         """The outputs are computed from the params themselves."""
 
@@ -163,6 +167,29 @@ def _filter(activation: Array, wanted: Array, time: Array) -> tuple[Array, Array
     """A first-order lag after this many time constants, and its mean on the way."""
     change = (activation - wanted) * jnp.expm1(-time)
     return activation + change, wanted - change / time
+
+
+@dataclass(frozen=True)
+class ActuatorVisual(Visual):
+    system: ActuatorSystem
+    params: Params
+
+    def sliders(self) -> dict[str, SliderSpec]:
+        starts = self.system.default_inputs(self.params).items()
+        return {
+            name: self._slider(own, float(start))
+            for own, (name, start) in zip(self.system.actuators, starts, strict=True)
+        }
+
+    def _slider(self, own: ActuatorEntry, start: float) -> SliderSpec:
+        """Where the input has no limit, the slider reaches 1 beyond its start or its other end."""
+        low, high = (
+            float(self.params[name]) if (name := f"{own.name}.{end}") in self.params else None
+            for end in ("lower", "upper")
+        )
+        low = min(start, np.inf if high is None else high) - 1 if low is None else low
+        high = max(start, low) + 1 if high is None or high == low else high
+        return SliderSpec(low, high, start, drives=own.output)
 
 
 def _entries(parts: Parts) -> Iterator[ActuatorEntry]:

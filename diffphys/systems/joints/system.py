@@ -33,11 +33,13 @@ from diffphys.systems.joints.observables import joint_readouts, with_acceleratio
 from diffphys.systems.joints.parts import (
     JOINTS,
     Constraint,
+    DistanceJoint,
     Gear,
     Hinge,
     Joint,
     Tendon,
 )
+from diffphys.systems.joints.plausibility import length_warnings
 from diffphys.systems.joints.setup import (
     complete_joint,
     complete_tendon,
@@ -113,6 +115,9 @@ class JointSystem(System[JointModel]):
             ]
             of_joints |= dict.fromkeys([f"{name}.force", *given], ())
         return of_joints
+
+    def build_warnings(self, parts: Parts) -> Iterable[str]:
+        return length_warnings(of_type(parts, DistanceJoint))
 
     def links(self) -> list[Link]:
         each = zip(self.structure.joints, self.structure.forest.moves.sum(1).tolist(), strict=True)

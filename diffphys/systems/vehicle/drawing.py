@@ -1,4 +1,4 @@
-"""The wheels of vehicles in a drawing, and the distance at which a camera follows a vehicle."""
+"""Vehicles in the viewer: their wheels, their sliders, and the distance of a following camera."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,12 +14,13 @@ from diffphys.geometry.shape import shape_mesh
 from diffphys.math.scipy_rotation import rotation_type
 from diffphys.rigid.model import Model, in_each_world
 from diffphys.rigid.state import unpack_motion
-from diffphys.rigid.visual import Canvas, Visual
+from diffphys.rigid.visual import Canvas, SliderSpec, Visual
 from diffphys.scene.state import Params, State
 from diffphys.scene.system import System
 from diffphys.systems.vehicle.derive import VehicleModels
 from diffphys.systems.vehicle.observables import read_vehicle
 from diffphys.systems.vehicle.setup import VehicleEntry
+from diffphys.systems.vehicle.substep import DriverInput
 
 TIRE_COLOR = (48, 50, 56)
 WHEEL_WIDTH = 0.7
@@ -54,6 +55,24 @@ class VehicleVisual(Visual):
             return np.ptp(hubs, axis=0).max() + 2 * radius.max()
 
         return {entry.body: length(entry.name) / REFERENCE_LENGTH for entry in self.entries}
+
+    def sliders(self) -> dict[str, SliderSpec]:
+        return {
+            f"{entry.name}.{field}": slider
+            for entry in self.entries
+            for field, slider in self._driver_sliders(entry).items()
+        }
+
+    def _driver_sliders(self, entry: VehicleEntry) -> dict[str, SliderSpec]:
+        manual, electric = (entry.powertrain == kind for kind in ("manual", "electric"))
+        gears = len(self.params[f"{entry.name}.gear_ratios"]) if manual else 1
+        return {
+            "throttle": SliderSpec(-1 if electric else 0, 1, keys=("K", "I")),
+            "brake": SliderSpec(0, 1, keys=("space",)),
+            "handbrake": SliderSpec(0, 1, keys=("H",)),
+            "steering": SliderSpec(-1, 1, keys=("L", "J")),
+            "gear": SliderSpec(-1, gears, float(DriverInput().gear), ("U", "O"), whole=True),
+        }
 
     def _wheels(self, number: int, canvas: Canvas) -> Iterator[Instances]:
         """The wheels are cast again in each frame, so they stand on the ground that is drawn."""
