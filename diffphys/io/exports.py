@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, takewhile
+from itertools import takewhile
 
 from diffphys.io.csv_dialect import NUMBER, CsvRow
 from diffphys.io.csv_header import TableLayout
@@ -38,7 +38,10 @@ def _incomplete(program: str) -> DiffphysError:
 
 def _filled(names: Sequence[str], length: int) -> list[str]:
     """A name for each column, where a name stands only above the first of its columns."""
-    return list(accumulate([*names, *[""] * length][:length], lambda last, own: own or last))
+    filled = [""]
+    for name in [*names, *[""] * length][:length]:
+        filled.append(name or filled[-1])
+    return filled[1:]
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:

@@ -40,9 +40,9 @@ def read_time(mapper: ColumnMapper, header: str | None, fps: float | None) -> np
             'Name it with columns={"time": header}, or give the frames a second as fps=.'
         )
     header = table.find(headers[0])
-    if (time := _from_clock(table, header)) is not None:
+    if (seconds := _from_clock(table, header)) is not None:
         mapper.used[header] = "time, from its first row"
-        return _check_increasing(table, time, header)
+        return _check_increasing(table, seconds, header)
     time = _check_increasing(table, mapper.column("time", header), header)
     remedy = 'Give its unit in its header, as in "t (ms)" or "t (s)", or with headers=.'
     if time[0] > MAX_SECONDS:

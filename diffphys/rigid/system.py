@@ -95,7 +95,7 @@ class RigidBodies(System[None]):
         return bool(self.force_laws)
 
     def build_warnings(self, parts: Parts) -> list[str]:
-        return [text for body in of_type(parts, Body) for text in body_warnings(body)]
+        return [text for body in of_type(parts, Body).values() for text in body_warnings(body)]
 
     def derive(self, model: Model) -> None:
         """The model itself holds the bodies' arrays."""

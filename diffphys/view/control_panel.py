@@ -49,9 +49,9 @@ class ControlPanel:
         bodies = [
             b.name for b in run.params._static.bodies if b.motion != "static" or b.name == follow
         ]
-        self.mode: Any = gui.add_dropdown("Camera", MODES, mode, visible=bool(bodies))
+        self.mode: Any = gui.add_dropdown("Camera", MODES, initial_value=mode, visible=bool(bodies))
         self.followed: Any = gui.add_dropdown(
-            "Follow", bodies or [""], follow, visible=bool(bodies)
+            "Follow", bodies or [""], initial_value=follow, visible=bool(bodies)
         )
         self.paused = gui.add_checkbox("Paused", False)
         # viser's types declare a handle's value read-only, though it has a setter.

@@ -42,7 +42,7 @@ def rod(name, a, b, length, **fields):
             lambda: dp.fit(
                 *dp.build(ball()),
                 dp.Trajectory([0, 0.1], {"b.position[2]": [0, 0]}),
-                {"b.mass": (1, 9)},
+                {"b.radius": (1, 9)},
                 starts=10**12,
             ),
             "starts is",

@@ -117,7 +117,7 @@ class JointSystem(System[JointModel]):
         return of_joints
 
     def build_warnings(self, parts: Parts) -> Iterable[str]:
-        return length_warnings(of_type(parts, DistanceJoint))
+        return length_warnings([*of_type(parts, DistanceJoint).values()])
 
     def links(self) -> list[Link]:
         each = zip(self.structure.joints, self.structure.forest.moves.sum(1).tolist(), strict=True)
