@@ -10,6 +10,7 @@ from diffphys.scene.errors import DiffphysError
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", " ": "spaces"}
 NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan", re.IGNORECASE)
+CLOCK = re.compile(r"(\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d([.,]\d+)?(Z|[-+]\d\d:?\d\d)?")
 THOUSANDS_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)|```")
 """Matches the start of a comment line, but not a spreadsheet's error value such as #DIV/0!."""
@@ -40,7 +41,8 @@ def split_rows(text: str) -> tuple[list[CsvRow], str]:
             return False, 0.0
         has_columns = any(len(row.cells) > 1 and row.number_count for row in rows)
         filled = sum(bool(cell) for row in rows for cell in row.cells)
-        return has_columns, sum(row.number_count for row in rows) / max(filled, 1)
+        clocks = sum(bool(CLOCK.fullmatch(cell)) for row in rows for cell in row.cells)
+        return has_columns, (sum(row.number_count for row in rows) + clocks) / max(filled, 1)
 
     best = max(SEPARATORS, key=score)
     best = best if score(best)[0] else ","

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from diffphys.io.csv_dialect import NUMBER, CsvRow
-from diffphys.io.csv_header import TableLayout
+from diffphys.io.csv_header import MAX_HEADER_ROW, TableLayout
 from diffphys.scene.errors import DiffphysError, warn
 
 HELICAL = ("helical_x", "helical_y", "helical_z")
@@ -16,15 +16,14 @@ VICON_PREFIX = re.compile(r"^Global Angle (\(.*?\) )?")
 def export_layout(rows: list[CsvRow]) -> TableLayout | None:
     """The layout of a known program's export, or None for any other table."""
     first_cells = [row.cells[0] for row in rows]
-    readers = {
-        "Format Version": _motive,
-        "NO_OF_FRAMES": _qualisys,
-        "PathFileType": _trc,
-        "scorer": _deeplabcut,
-        "#multi:": _tracker_masses,
-    }
-    if rows and first_cells[0] in readers:
-        return readers[first_cells[0]](rows)
+    readers = {"NO_OF_FRAMES": _qualisys, "PathFileType": _trc, "#multi:": _tracker_masses}
+    if first_cells[:1] == ["Format Version"]:
+        return _motive(rows)
+    for start, cell in enumerate(first_cells[:MAX_HEADER_ROW]):
+        if cell in readers:
+            return readers[cell](rows[start:])
+        if cell == "scorer" and "bodyparts" in first_cells[start + 1 : start + 3]:
+            return _deeplabcut(rows[start:])
     if "Trajectories" in first_cells:
         return _vicon(rows[first_cells.index("Trajectories") + 1 :])
     if "Objects" in first_cells[:-4] and first_cells[first_cells.index("Objects") + 3] == "Frame":
@@ -90,13 +89,15 @@ def _vicon(rows: list[CsvRow]) -> TableLayout:
     axes = rows[2].cells
     titles, units = _filled(rows[1].cells, len(axes)), [*rows[3].cells, *[""] * len(axes)]
     headers, names = axes[:2], [VICON_PREFIX.sub("", title) for title in titles]
+    doubted = set[str]()
     for title, name, axis, unit in list(zip(titles, names, axes, units, strict=False))[2:]:
         quantity = axis.lower().removeprefix("t")
         if axis.startswith("R") and (title, "RW") in zip(titles, axes, strict=True):
             quantity, unit = f"q{quantity[1:]}", ""
         elif axis.startswith("R") and unit == "rad" and "euler" not in title.lower():
             quantity = f"helical_{quantity[1:]}"
-        elif axis == "RX":
+        elif axis.startswith("R") and name not in doubted:
+            doubted.add(name)
             warn(
                 f'the rotation of "{name}" may be in Euler angles, and is not read as its '
                 "orientation. Export it as a quaternion, or as helical angles in rad."
@@ -116,7 +117,7 @@ def _qualisys(rows: list[CsvRow]) -> TableLayout:
         raise _incomplete("Qualisys")
     if data_rows[0].cells[0] == f"{names[0]} X":
         top.append(data_rows.pop(0))
-    given = top[-1].cells
+    given = [" ".join(cell.split()) for cell in top[-1].cells]
     if f"{names[0]} X" not in given:
         given = [f"{name} {axis}" for name in names for axis in "XYZ"]
         filled = len([cell for cell in data_rows[0].cells if cell])

@@ -7,6 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from diffphys.io.columns import ColumnMapper
+from diffphys.io.csv_dialect import CLOCK
 from diffphys.io.csv_header import FRAME_HEADER, TIME_HEADERS
 from diffphys.io.table import DataTable
 from diffphys.io.units import dimension, si_factor, split_unit
@@ -18,7 +19,6 @@ MAX_SECONDS = 1e11
 """Times that start above this cannot be in seconds."""
 LONG_STEP, MANY_ROWS = 2.0, 100
 """Times with no unit are doubted if their step is this long, or is 1 over this many rows."""
-CLOCK = re.compile(r"(\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d.*")
 
 
 def read_time(mapper: ColumnMapper, header: str | None, fps: float | None) -> np.ndarray:

@@ -27,6 +27,7 @@ EXPORTS = {
     + "".join(MARKERS),
     "trc": "PathFileType\t4\t(X/Y/Z)\tf.trc\nDataRate\tCameraRate\tUnits\n100\t100\tmm\n"
     "Frame#\tTime\ta\t\t\tb\t\t\n\t\tX1\tY1\tZ1\tX2\tY2\tZ2\n\n" + NUMBERED,
+    "qualisys under a title": "Trial 1\n" + QUALISYS + NUMBERED,
     "vicon": VICON,
 }
 TIME = np.arange(30) / 100
@@ -107,8 +108,9 @@ def test_units_are_read_in_any_case_and_only_where_they_fit(file, header, channe
         ("9:59:59.75", "10:00:00"),
     ],
 )
-def test_clock_times_count_from_the_first_and_na_is_not_observed(file, times):
-    data = read(file, "timestamp,x,z\n{},0,NA\n{},0,1\n".format(*times))
+@pytest.mark.parametrize("table", ["timestamp,z\n{},NA\n{},1\n", "t;z\n{};NA\n{};1,0\n"])
+def test_clock_times_count_from_the_first_and_na_is_not_observed(file, times, table):
+    data = read(file, table.format(*times))
     assert_allclose(data.time, [0, 0.25])
     assert_allclose(data["ball.position[2]"], [np.nan, 1])
 
