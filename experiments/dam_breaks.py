@@ -100,7 +100,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default=Path("dam_breaks.png"))
-    parser.add_argument("--spacing", type=float, default=0.035, help="of the third, in m")
+    parser.add_argument("--spacing", type=float, default=0.025, help="of the third, in m")
     arguments = parser.parse_args()
     figure = Figure(figsize=(12, 7), layout="constrained")
     figure.suptitle("Grey: measured. Colour: simulated")

@@ -29,6 +29,7 @@ HOLDS = {
     "control.md": lambda n: n["b"][3, 0] == pytest.approx(1 / 480, rel=1e-3),
     "destruction.md": lambda n: n["events"] and Path("wall.glb").exists(),
     "fitting.md": lambda n: n["result"].values["ball.restitution"] == pytest.approx(0.8, abs=1e-3),
+    "fluids.md": lambda n: n["path"]["gauge.fluid_pressure"][-1] == pytest.approx(981, rel=0.03),
     "gradients.md": lambda n: n["gradient"]["ball.drag"] > 0,
     "joints.md": lambda n: n["swing"]["bead.position[2]"].min() < -0.199,
     "learning.md": lambda n: n["slope"][0] == pytest.approx(0.1**2, rel=1e-3),
@@ -44,10 +45,19 @@ HOLDS = {
     "shapes.md": lambda n: n["params"]["mallet.1.position[2]"] == 0.25,
     "simulating.md": lambda n: n["one"]["puck.position"].shape == (241, 3),
     "tutorial.md": lambda n: n["miss"](n["values"]) < 1e-4,
+    "tutorial_arm.md": lambda n: (
+        abs(n["reached"] - n["goal"]).max() < 0.01
+        and n["result"].values["hand.mass"] == pytest.approx(0.5, rel=0.02)
+    ),
+    "tutorial_fluid.md": lambda n: (
+        n["lift"] == pytest.approx(0.64 * 9.81, rel=0.02)
+        and n["slope"] == pytest.approx(-4e-5, rel=0.15)
+    ),
+    "tutorial_policy.md": lambda n: n["returns"].mean() > -4 and n["distance"] < 0.1,
     "vehicles.md": lambda n: n["path"].final["car.position[1]"] > 1,
     "viewing.md": lambda n: Path("ball.png").exists(),
 }
-SLOW = {"characters.md", "destruction.md", "robots.md", "tutorial.md"}
+SLOW = {"characters.md", "destruction.md", "robots.md", *(p for p in HOLDS if "tutorial" in p)}
 
 
 @pytest.mark.parametrize(

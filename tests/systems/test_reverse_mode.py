@@ -100,6 +100,13 @@ def destruction():
     return Case(dp.build(wall), "wall.damage[0]", "wall.blast", slope, blast)
 
 
+def fluid():
+    """Between two walls b apart, a liquid sinks at the mean speed rho g b^2 / (12 eta)."""
+    block = {"size": (0.04, 0.01, 0.04), "spacing": 0.01, "viscosity": 1.0, "sound_speed": 2.0}
+    scene = dp.build(dp.Fluid("oil", **block, planar=True, side_walls="world"))
+    return Case(scene, "oil.velocities[0, 2]", "oil.viscosity", 1000 * G * 0.01**2 / 12)
+
+
 @pytest.mark.parametrize("system", [name for name in SYSTEMS if name != "appearance"])
 def test_the_gradient_matches_the_closed_form(system):
     case = globals()[system]()
