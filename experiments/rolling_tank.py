@@ -21,7 +21,7 @@ FRAME_MASS, STATIC_MOMENT, INERTIA = 100.0, -29.2, 26.9
 """The frame's mass is arbitrary. Only its moment and its inertia about the axis were measured."""
 
 
-def rig(density: float, viscosity: float, layers: int = 10) -> tuple[dp.State, dp.Params]:
+def rig(density: float, viscosity: float) -> tuple[dp.State, dp.Params]:
     """The axis is at the origin, 0.47 m above the tank's floor."""
     slab, side = dp.Box((1.1, 0.062, 0.1)), dp.Box((0.1, 0.062, 0.7))
     walls = [(slab, (0, 0, z)) for z in (-0.52, 0.088)] + [
@@ -29,7 +29,7 @@ def rig(density: float, viscosity: float, layers: int = 10) -> tuple[dp.State, d
     ]
     centre = STATIC_MOMENT / FRAME_MASS
     inertial = {"inertia": INERTIA - FRAME_MASS * centre**2, "center_of_mass": (0, 0, centre)}
-    block = {"size": (0.9, 0.062, 0.092), "position": (0, 0, -0.424), "spacing": 0.092 / layers}
+    block = {"size": (0.9, 0.062, 0.092), "position": (0, 0, -0.424), "spacing": 0.092 / 10}
     return dp.build(
         dp.Body("tank", dp.Compound(walls), mass=FRAME_MASS, **inertial),
         dp.Hinge("axis", "world", "tank", axis=(0, -1, 0), friction=0.54, damping=0.326),
@@ -49,12 +49,12 @@ def recording(folder: Path, liquid: str, seconds: float) -> dp.Trajectory:
 
 
 def fitted_viscosity(folder: Path) -> float:
-    """From the whole record and a guess that is three times too low, on a coarser lattice."""
-    data, free = recording(folder, "glycerin", np.inf), dp.Free(0.1, 5.0, log=True)
+    """From a guess that is three times too low."""
+    data, free = recording(folder, "glycerin", SECONDS), dp.Free(0.1, 5.0, log=True)
     at_rest_at_first = np.r_[0.0, np.full(len(data) - 1, np.nan)]
     data.channels["axis.angle_rate"] = at_rest_at_first
-    options = {"starts": 1, "iterations": 6, "jacobian": "differences", "loss": "squares"}
-    result = dp.fit(*rig(1261.0, 0.3, layers=6), data, {"liquid.viscosity": free}, **options)
+    options = {"starts": 1, "iterations": 4, "jacobian": "differences", "loss": "squares"}
+    result = dp.fit(*rig(1261.0, 0.3), data, {"liquid.viscosity": free}, **options)
     print(result)
     return result.values["liquid.viscosity"]
 

@@ -64,6 +64,7 @@ class ColumnMapper:
 
     def _factor(self, channel: str, header: str) -> float:
         unit, wanted = split_unit(header)[1], _dimension_of(channel)
+        unit = "Nm" if unit.lower() == "nm" and wanted != "length" else unit
         found = dimension(unit)
         if found not in (None, wanted) and (wanted or found == "time") and si_factor(unit) != 1:
             if header.endswith((")", "]")):
@@ -188,12 +189,10 @@ class ColumnMapper:
 def _dimension_of(channel: str) -> str | None:
     """What a channel measures, apart from any division by time, if its name tells."""
     name = split_name(channel)[0]
-    if name == "time":
-        return "time"
-    return (
-        "angle"
-        if name.endswith(ANGLE_FIELDS)
-        else "length"
-        if name.endswith(LENGTH_FIELDS)
-        else None
-    )
+    fields = {
+        "angle": ANGLE_FIELDS,
+        "length": LENGTH_FIELDS,
+        "force": ("force",),
+        "energy": ("torque",),
+    }
+    return "time" if name == "time" else next((k for k in fields if name.endswith(fields[k])), None)

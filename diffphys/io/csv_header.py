@@ -47,7 +47,8 @@ def detect_layout(rows: list[CsvRow], headers: Sequence[str] | None) -> TableLay
             for name, u in zip(file_headers, units, strict=False)
         ]
     has_title = header_row == 1 and not any(rows[0].cells[1:])
-    from_tracker = has_title and not headers and not {"z", "pz"} & {*file_headers}
+    from_tracker = has_title and file_headers[0] == "t" and not headers
+    from_tracker &= not {"z", "pz"} & {*file_headers}
     return TableLayout(list(headers or file_headers), data_rows, has_momentum=from_tracker)
 
 

@@ -10,7 +10,7 @@ UNITS: dict[str | None, dict[str, float]] = {
     "angle": {"rad": 1, "deg": math.pi / 180, "°": math.pi / 180, "rpm": math.pi / 30},
     "force": {"N": 1, "kN": 1e3},
     "energy": dict.fromkeys(("Nm", "N m", "N.m", "N*m", "N·m", "J"), 1),
-    "pressure": {"Pa": 1, "hPa": 100, "kPa": 1e3, "bar": 1e5},
+    "pressure": {"Pa": 1, "hPa": 100, "kPa": 1e3},
     "mass": {"kg": 1},
     None: {"-": 1, "1": 1, "%": 0.01},
 }
@@ -51,14 +51,15 @@ def split_unit(header: str) -> tuple[str, str]:
     name, unit = header, ""
     if match := _BRACKETED.fullmatch(header):
         name, unit = match[1], match[2] or match[3]
-    elif (match := _APPENDED.fullmatch(header)) and _is_suffix(match[2]):
+    elif (match := _APPENDED.fullmatch(header)) and _is_suffix(match[1], match[2]):
         name, unit = match[1], match[2]
     return re.sub(r"\s+", "_", name.strip().lower()), unit.strip()
 
 
-def _is_suffix(word: str) -> bool:
-    """A single letter in the wrong case is more often a label, as in "marker_H", than a unit."""
-    is_label = word.isdigit() or word in ("H", "n", "j")
+def _is_suffix(name: str, word: str) -> bool:
+    """Whether a header's last word is its unit. In "x_CM" it stands for the centre of mass."""
+    is_label = word.isdigit() or word.lower() in ("foot", "feet") or word in ("H", "n", "j")
+    is_label |= word in ("CM", "IN", "In") and not name.isupper()
     return not is_label and si_factor(word) is not None
 
 

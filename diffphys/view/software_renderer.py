@@ -58,19 +58,21 @@ def render_frame(film: Film, frame: int, size: tuple[int, int]) -> "PillowImage"
     )
     opaque = colours[:, 3] == 255
 
-    for ground in film.drawing.grounds:
+    grounds = [own for own in film.drawing.grounds if camera.eye @ own.normal > own.offset]
+    for ground in grounds:
         normal = np.array(ground.normal)
-        if camera.eye @ normal > ground.offset:
-            for tile, colour in _checkerboard(ground, film.camera.target[frame], tile_size(film)):
-                if outline := camera.project_polygon(tile):
-                    brush.polygon(outline, colour)
-            if LIGHT @ normal > 0.2:
-                height = corners[lit & opaque] @ normal - ground.offset
-                shadows = corners[lit & opaque] - height[..., None] * LIGHT / (LIGHT @ normal)
-                shadows = shadows[height.max(1, initial=0) > 0]
-                projected = camera.project_triangles(shadows, shadows)[0]
-                for triangle in projected[..., :2].reshape(-1, 6).tolist():
-                    brush.polygon(triangle, SHADOW)
+        for tile, colour in _checkerboard(ground, film.camera.target[frame], tile_size(film)):
+            for other in (own for own in grounds if own != ground):
+                tile = _clip(tile, tile @ other.normal - other.offset)
+            if outline := camera.project_polygon(tile):
+                brush.polygon(outline, colour)
+        if LIGHT @ normal > 0.2:
+            height = corners[lit & opaque] @ normal - ground.offset
+            shadows = corners[lit & opaque] - height[..., None] * LIGHT / (LIGHT @ normal)
+            shadows = shadows[height.max(1, initial=0) > 0]
+            projected = camera.project_triangles(shadows, shadows)[0]
+            for triangle in projected[..., :2].reshape(-1, 6).tolist():
+                brush.polygon(triangle, SHADOW)
 
     solid, transparent = (
         camera.project_triangles(corners[mask], colours[mask])
@@ -104,7 +106,7 @@ class _PinholeCamera:
         in_front = local[..., 2] >= self.near
         parts = [(self._to_screen(local[in_front.all(1)]), colours[in_front.all(1)])]
         for row in np.flatnonzero(in_front.any(1) & ~in_front.all(1)):
-            ring = self._to_screen(self._clip_near(local[row]))
+            ring = self._to_screen(_clip(local[row], local[row, :, 2] - self.near))
             fan = ring[[(0, i, i + 1) for i in range(1, len(ring) - 1)]]
             parts.append((fan, colours[[row] * len(fan)]))
         return np.concatenate([own for own, _ in parts]), np.concatenate([own for _, own in parts])
@@ -125,7 +127,8 @@ class _PinholeCamera:
 
     def project_polygon(self, corners: np.ndarray) -> list[float]:
         """The pixel coordinates x0, y0, x1, ... of a polygon, clipped at the near plane."""
-        clipped = self._clip_near((corners - self.eye) @ self.axes)
+        local = (corners - self.eye) @ self.axes
+        clipped = _clip(local, local[:, 2] - self.near)
         return self._to_screen(clipped)[:, :2].ravel().tolist()
 
     def _to_screen(self, local: np.ndarray) -> np.ndarray:
@@ -134,14 +137,20 @@ class _PinholeCamera:
             [self.center + self.focal_length * local[..., :2] * inverse_depth, inverse_depth], -1
         )
 
-    def _clip_near(self, local: np.ndarray) -> np.ndarray:
-        """Clip a polygon in camera coordinates at the near plane (Sutherland and Hodgman 1974)."""
-        kept = []
-        for a, b in zip(local, [*local[1:], local[0]], strict=True):
-            kept += [a] if a[2] >= self.near else []
-            if (a[2] < self.near) != (b[2] < self.near):
-                kept.append(a + (b - a) * (self.near - a[2]) / (b[2] - a[2]))
-        return np.reshape(kept, (-1, 3))
+
+def _clip(corners: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """The part of a polygon whose height is not negative (Sutherland and Hodgman 1974)."""
+    if (heights >= 0).all():
+        return corners
+    kept = []
+    for i, (corner, height) in enumerate(zip(corners, heights, strict=True)):
+        following = (i + 1) % len(corners)
+        kept += [corner] if height >= 0 else []
+        if (height < 0) != (heights[following] < 0):
+            kept.append(
+                corner + (corners[following] - corner) * height / (height - heights[following])
+            )
+    return np.reshape(kept, (-1, 3))
 
 
 def _instance_triangles(solids: Instances, frame: int, eye: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -91,6 +91,11 @@ def test_trackers_masses_are_tracks_and_its_momentum_is_no_position(file):
         ("angle_Deg", "hinge.angle", np.pi / 180),
         ("z_min", "rail.offset", 1),
         ("ball_h", "rail.offset", 1),
+        ("z_foot", "rail.offset", 1),
+        ("x_CM", "rail.offset", 1),
+        ("X_CM", "rail.offset", 0.01),
+        ("torque_nm", "hinge.torque", 1),
+        ("force_FT", "rail.force", 1),
     ],
 )
 def test_units_are_read_in_any_case_and_only_where_they_fit(file, header, channel, factor):
