@@ -21,7 +21,11 @@ plugins:
       handlers:
         python:
           options:
-            filters: ["!^_"]
+            extensions: [dataclasses, docs/signatures.py]
+            filters: ["!^_", "!^(checked|completed|numbers|unused)$"]
+            members_order: source
+            separate_signature: true
+            show_labels: false
             inherited_members: true
             merge_init_into_class: true
             show_bases: false

@@ -41,6 +41,7 @@ class ConvexHull(Shape):
 
     kind = "convex_hull"
     points: Any = ruled(POINTS)
+    """In the body's frame, in m."""
 
     def _check_together(self) -> None:
         _check_size(2 * len(self.points))
@@ -61,11 +62,16 @@ class Mesh(Shape):
 
     kind = "mesh"
     vertices: Any = ruled(POINTS, None)
+    """In the body's frame, in m."""
     faces: Any = ruled(VertexIndices(), None)
+    """The three vertices of each triangle."""
     _: KW_ONLY
     file: Any = ruled(FILE, None)
+    """The path of a mesh file, in place of vertices and faces."""
     scale: Any = ruled(Numbers(shapes=((), (3,)), positive=True), 1.0)
+    """A factor on the vertices, or one for each axis."""
     convex: str | None = ruled(Choice(("hull", "pieces")), None)
+    """What it collides as: its "hull", or convex "pieces"."""
 
     def __post_init__(self) -> None:
         if isinstance(self.vertices, str | os.PathLike) and self.file is None:
@@ -148,7 +154,9 @@ class Heightfield(Shape):
 
     kind = "heightfield"
     heights: Any = ruled(Numbers("m", shapes=((-1, -1),)))
+    """In m."""
     size: Any = ruled(Numbers("m", shapes=((2,),), positive=True))
+    """Its full extent along x and y, in m."""
 
     def _check_together(self) -> None:
         rows, columns = self.heights.shape

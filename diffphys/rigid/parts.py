@@ -63,9 +63,13 @@ class ContactMaterial(Part):
     """
 
     friction: float | None = ruled(FRICTION, None)
+    """Coulomb's coefficient. A pair takes the mean of those that are given, or else 0.5."""
     restitution: float | None = ruled(RESTITUTION, None)
+    """From 0 to 1. A pair takes the mean of those that are given, or else 0."""
     rolling_friction: float | None = ruled(FRICTION_LENGTH, None)
+    """The largest torque against rolling over the normal force, in m. By default none."""
     spinning_friction: float | None = ruled(FRICTION_LENGTH, None)
+    """The same against spinning about the normal, in m. By default none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +77,9 @@ class Collidable(ContactMaterial):
     """The base of bodies and planes. Two collide if each one's `mask` meets the other's `group`."""
 
     group: int = ruled(BITS, 1)
+    """The collision groups that it is in, as 31 bits."""
     mask: int = ruled(BITS, ALL_GROUPS)
+    """The collision groups that it meets. By default all."""
 
     @property
     def _collides(self) -> bool:
@@ -88,7 +94,9 @@ class Plane(Collidable):
     name: str = ruled(PartName())
     _: KW_ONLY
     normal: Any = ruled(Direction(shapes=((3,),), example="(0, 0, 1)"), (0.0, 0.0, 1.0))
+    """The direction of its free side."""
     offset: float = ruled(Numbers("m"), 0.0)
+    """Its distance from the origin along the normal, in m."""
 
 
 @dataclass(frozen=True)
@@ -110,19 +118,32 @@ class Body(Collidable):
     """Whether it is a fragment or can break into fragments. `build` then consumes its shape."""
     name: str = ruled(PartName())
     shape: Shape | None = ruled(Instance(Shape | None, "a shape, such as Sphere(0.1), or None"))
+    """With None it collides with nothing, and needs a mass if it is dynamic."""
     _: KW_ONLY
     mass: float | None = ruled(Numbers("kg", positive=True), None)
+    """In kg. By default it follows from the density."""
     density: float | None = ruled(Numbers("kg/m^3", positive=True), None)
+    """In kg/m^3, in place of a mass. By default 1000."""
     inertia: Any = ruled(Inertia("kg m^2", shapes=((), (3,), (3, 3))), None)
+    """One moment, three, or a 3 x 3 tensor, in kg m^2. By default the uniform shape's."""
     center_of_mass: Any = ruled(vector("m"), None)
+    """From its origin, in its own axes, in m. By default the uniform shape's."""
     position: Any = ruled(vector("m"), ZERO)
+    """Of its origin, in m."""
     orientation: Any = ruled(ORIENTATION, IDENTITY_QUAT)
+    """A quaternion w, x, y, z."""
     velocity: Any = ruled(vector("m/s"), ZERO)
+    """Of its origin, in m/s."""
     angular_velocity: Any = ruled(vector("rad/s"), ZERO)
+    """In the world's axes, in rad/s."""
     drag: float | None = ruled(Numbers("kg/m", low=0), None)
+    """The coefficient of quadratic drag, in kg/m. By default none."""
     motion: str = ruled(Choice(("dynamic", "kinematic", "static")), "dynamic")
+    """It is "dynamic", "kinematic" or "static"."""
     massless: bool = ruled(FLAG, False)
+    """Whether it only carries one joint to the next."""
     gravity_compensation: float | None = ruled(Numbers(), None)
+    """The fraction of its weight that an outside force carries. By default none."""
 
     @property
     def _collides(self) -> bool:
@@ -164,7 +185,9 @@ class Connection(Part):
 
     name: str = ruled(PartName())
     a: str = ruled(PartName())
+    """The name of the first part that it connects. In place of a body, it can be "world"."""
     b: str = ruled(PartName())
+    """The name of the second."""
 
     @property
     def _disables_contact(self) -> bool:
@@ -184,8 +207,10 @@ class Law(Part):
 
     name: str = ruled(PartName())
     function: Callable[..., Any] = ruled(Instance(Callable, "a function"))
+    """It takes the state of one world, and may take the params too."""
     _: KW_ONLY
     params: Mapping[str, Any] | None = ruled(Instance(Mapping, "a dict of numbers by name"), None)
+    """Its own parameters, by name. By default none."""
 
     def numbers(self) -> Iterator[tuple[str, Numbers, Any]]:
         yield from super().numbers()
@@ -249,15 +274,24 @@ class Pair(ContactMaterial):
 
     kind = "pair"
     a: str = ruled(PartName())
+    """The name of the first part."""
     b: str = ruled(PartName())
+    """The name of the second."""
     _: KW_ONLY
     name: str | None = ruled(PartName(), None)
+    """By default "a_b"."""
     enabled: bool = ruled(FLAG, True)
+    """Whether the two touch at all."""
     stiffness: float | None = ruled(STIFFNESS, None)
+    """Of each point, in N/m. By default the scene's `contact_stiffness`."""
     damping: float | None = ruled(DAMPING, None)
+    """Of each point, in N s/m. By default the scene's `contact_damping`."""
     dissipation: float | None = ruled(DISSIPATION, None)
+    """Of Hunt-Crossley damping, in s/m. By default the scene's `contact_dissipation`."""
     pieces_a: Any = ruled(PieceNumbers(), None)
+    """The pieces of a's compound for which it holds. By default all."""
     pieces_b: Any = ruled(PieceNumbers(), None)
+    """The same for b."""
 
     @property
     def _is_partial(self) -> bool:

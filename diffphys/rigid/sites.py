@@ -44,10 +44,14 @@ class Site(Part):
     kind = "site"
     name: str = ruled(PartName())
     body: str = ruled(PartName())
+    """The name of the body that it is fixed in, or "world"."""
     _: KW_ONLY
     position: Any = ruled(vector("m"), ZERO)
+    """In the body's frame, in m."""
     orientation: Any = ruled(ORIENTATION, IDENTITY_QUAT)
+    """A quaternion w, x, y, z, in the body's frame."""
     radius: float | None = ruled(Numbers("m", positive=True), None)
+    """The reach of its touch sensor, in m. By default the whole body."""
 
 
 class SiteFrames(NamedTuple):

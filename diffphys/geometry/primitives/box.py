@@ -27,6 +27,7 @@ class Box(Primitive):
     )
     _signed_distance = staticmethod(rounded_box_distance)
     size: Any = ruled(vector("m", positive=True))
+    """In m."""
 
     @staticmethod
     def _solid(fields: Mapping[str, Array]) -> Solid:

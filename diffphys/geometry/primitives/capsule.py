@@ -22,7 +22,9 @@ class Capsule(Primitive):
     _core = SEGMENT
     _signed_distance = staticmethod(rounded_box_distance)
     radius: float = ruled(Numbers("m", positive=True))
+    """In m."""
     length: float = ruled(Numbers("m", low=0))
+    """Of its straight part, in m."""
 
     @staticmethod
     def _solid(fields: Mapping[str, Array]) -> Solid:

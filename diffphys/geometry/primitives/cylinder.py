@@ -34,7 +34,9 @@ class Cylinder(Primitive):
     _core = SEGMENT._replace(disc=True)
     _signed_distance = staticmethod(_cylinder_distance)
     radius: float = ruled(Numbers("m", positive=True))
+    """In m."""
     length: float = ruled(Numbers("m", positive=True))
+    """The full length, in m."""
 
     @staticmethod
     def _solid(fields: Mapping[str, Array]) -> Solid:

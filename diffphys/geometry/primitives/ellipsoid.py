@@ -33,6 +33,7 @@ class Ellipsoid(Primitive):
     _core = CoreTemplate([(0, 0, 0)] * 2, [(0, 1)], ellipsoid=True)
     _signed_distance = staticmethod(_ellipsoid_distance)
     radii: Any = ruled(vector("m", positive=True))
+    """In m."""
 
     @staticmethod
     def _solid(fields: Mapping[str, Array]) -> Solid:

@@ -22,6 +22,7 @@ class Sphere(Primitive):
     _core = SEGMENT
     _signed_distance = staticmethod(rounded_box_distance)
     radius: float = ruled(Numbers("m", positive=True))
+    """In m."""
 
     @staticmethod
     def _solid(fields: Mapping[str, Array]) -> Solid:

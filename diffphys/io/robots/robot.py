@@ -45,17 +45,28 @@ class Robot(Preset):
     kind = "robot"
     _path_fields = ("file",)
     file: Any = ruled(Instance(str | os.PathLike, "the path of a URDF or MJCF file"))
+    """The path of a URDF or MJCF file."""
     _: KW_ONLY
     prefix: str = ruled(Instance(str, "text"), "")
+    """The text that is put before every name."""
     position: Any = ruled(vector("m"), ZERO)
+    """Moves all that the file has, in m."""
     orientation: Any = ruled(ORIENTATION, IDENTITY_QUAT)
+    """Turns it, as a quaternion w, x, y, z."""
     base: str | None = ruled(Choice(("fixed", "floating")), None)
+    """It is "fixed" or "floating". By default fixed for URDF, and as an MJCF file says."""
     merge_fixed: bool | None = ruled(FLAG, None)
+    """Whether links without a joint join their parents. By default on for URDF."""
     self_collision: bool | None = ruled(FLAG, None)
+    """Whether links that no joint ties can touch. By default on for MJCF only."""
     scenery: bool = ruled(FLAG, True)
+    """Whether MJCF's floor and other geoms of the world are kept."""
     packages: Mapping[str, Any] | None = ruled(Instance(Mapping, "a dict of folders by name"), None)
+    """A folder for each package. By default they are looked for around the file."""
     skip_missing_meshes: bool = ruled(FLAG, False)
+    """Whether to go on without meshes that cannot be read."""
     overrides: Mapping[str, Any] | None = ruled(Instance(Mapping, "a dict of values by name"), None)
+    """Fields of its parts by name. By default none."""
 
     def parts(self) -> list[Part]:
         return self._read()[0]

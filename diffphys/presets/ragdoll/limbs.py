@@ -29,12 +29,19 @@ class Limb(Record):
 
     kind = "limb"
     end: Any = ruled(vector("m"), None)
+    """In the bone's frame, in m. By default the mean of the bone's children."""
     radius: float | None = ruled(Numbers("m", positive=True), None)
+    """Of its capsule, in m. By default chosen for the bone."""
     hinge: Any = ruled(DIRECTION, None)
+    """The axis of a hinge. By default the joint is a cone-twist joint."""
     lower: float = ruled(Numbers("rad"), -0.5)
+    """The lower limit of the hinge or the twist, in rad."""
     upper: float = ruled(Numbers("rad"), 0.5)
+    """The upper limit, in rad."""
     swing: Any = ruled(Numbers("rad", ((), (2,)), positive=True, high=3.0), np.pi / 4)
+    """The cone's half angle, in rad."""
     towards: Any = ruled(DIRECTION, None)
+    """The cone's axis. By default the limb's direction at rest."""
 
 
 class ResolvedLimb(NamedTuple):

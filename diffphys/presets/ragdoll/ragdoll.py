@@ -58,19 +58,32 @@ class Ragdoll(Preset):
     kind = "ragdoll"
     name: str = ruled(PartName())
     skeleton: Skeleton = ruled(Instance(Skeleton, "a Skeleton"), humanoid.SKELETON)
+    """By default a person of 1.75 m."""
     limbs: Mapping[str, Limb] | None = ruled(Instance(Mapping, "a dict of limbs by bone"), None)
+    """A `Limb` by the name of each bone that has one. By default chosen for the skeleton."""
     _: KW_ONLY
     mass: float = ruled(Numbers("kg", positive=True), 70.0)
+    """In all, in kg. It is shared out by volume."""
     position: Any = ruled(vector("m"), ZERO)
+    """Of the skeleton at rest, in m."""
     orientation: Any = ruled(ORIENTATION, IDENTITY_QUAT)
+    """A quaternion w, x, y, z."""
     velocity: Any = ruled(vector("m/s"), ZERO)
+    """In m/s."""
     friction: float = ruled(FRICTION, 0.8)
+    """Coulomb's coefficient of each limb."""
     joint_damping: float = ruled(Numbers("N m s", low=0), 0.5)
+    """In N m s/rad."""
     joint_friction: float = ruled(Numbers("N m", low=0), 0.5)
+    """In N m."""
     max_effort: float | None = ruled(Numbers("N m", low=0), None)
+    """Of its motors on each axis, in N m. By default it has none."""
     group: int = ruled(BITS, 1)
+    """The collision groups that it is in, as 31 bits."""
     mask: int = ruled(BITS, ALL_GROUPS)
+    """The collision groups that it meets. By default all."""
     self_collision: bool = ruled(FLAG, True)
+    """Whether limbs meet, unless they are jointed or touch at rest."""
 
     def parts(self) -> list[Part]:
         checked = self.checked()

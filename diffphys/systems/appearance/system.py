@@ -44,12 +44,18 @@ class Appearance(Part):
     _path_fields = ("file",)
     name: str = ruled(PartName())
     body: str = ruled(PartName())
+    """The name of the body that it shows."""
     _: KW_ONLY
     shape: Primitive | None = ruled(Instance(Primitive, "a shape such as Sphere(0.1)"), None)
+    """A primitive shape, in place of a file."""
     file: Any = ruled(FILE, None)
+    """The path of a mesh file."""
     scale: Any = ruled(Numbers(shapes=((), (3,))), 1.0)
+    """A factor on the mesh, or one for each axis."""
     position: Any = ruled(vector("m"), ZERO)
+    """In the body's frame, in m."""
     orientation: Any = ruled(ORIENTATION, IDENTITY_QUAT)
+    """A quaternion w, x, y, z, in the body's frame."""
 
     def numbers(self) -> Iterator[tuple[str, Numbers, Any]]:
         return iter(())

@@ -31,15 +31,23 @@ class Character(Body):
     _default_density = 165.0  # the default capsule is much wider than a person, and then has 75 kg
     _self_propelled = True
     shape: Any = ruled(SHAPE, Capsule(0.3, 1.2))
+    """A capsule, box, cylinder, sphere or convex hull."""
     _: KW_ONLY
     motion: str = ruled(Choice(("kinematic",)), "kinematic")
     skin: float = ruled(Numbers("m", positive=True), 0.02)
+    """The gap that it keeps from everything, in m."""
     step_limit: float = ruled(Numbers("m", low=0), 0.3)
+    """The highest step that it climbs, in m."""
     slope_limit: float = ruled(Numbers("rad", low=0, high=math.pi / 2), math.pi / 4)
+    """The steepest ground that it stands on, in rad."""
     snap: float = ruled(Numbers("m", low=0), 0.3)
+    """The largest drop over which it stays on the ground, in m."""
     jump_speed: float = ruled(Numbers("m/s", low=0), 4.0)
+    """In m/s, on top of the ground's velocity."""
     push_force: float = ruled(Numbers("N", low=0), 400.0)
+    """The most that it pushes a dynamic body with, in N."""
     crouch_ratio: float = ruled(Numbers(positive=True, high=1), 0.6)
+    """Its height when it crouches, over that when it stands."""
 
     def _check_together(self) -> None:
         super()._check_together()

@@ -95,22 +95,37 @@ class Deformable(Part):
     size: Any = None
     resolution: Any = None
     vertices: Any = ruled(POINTS, None)
+    """Of a mesh at rest, in m, in place of a grid."""
     position: Any = ruled(vector("m"), ZERO)
+    """Of the local frame at the start, in m."""
     orientation: Any = ruled(ORIENTATION, IDENTITY_QUAT)
+    """Of the local frame at the start, as a quaternion w, x, y, z."""
     velocity: Any = ruled(vector("m/s"), ZERO)
+    """At the start, in m/s."""
     solver: str = "xpbd"
     mass: Any = ruled(PerVertex("kg", positive=True), None)
+    """In all, or of each vertex, in kg. By default it follows from the density."""
     damping: Any = None
     air_damping: Any = ruled(PerVertex("1/s", low=0), None)
+    """The rate at which a vertex takes on the air's velocity, in 1/s. By default none."""
     thickness: float | None = ruled(Numbers("m", low=0), None)
+    """In m. By default 0.3 of an edge, or 0 for a soft body without self-collision."""
     friction: float | None = ruled(FRICTION, None)
+    """Coulomb's coefficient, as for a body."""
     group: int = ruled(BITS, 1)
+    """The collision groups that it is in, as 31 bits."""
     mask: int = ruled(BITS, ALL_GROUPS)
+    """The collision groups that it meets. By default all."""
     self_collision: bool = ruled(FLAG, False)
+    """Whether it meets itself, and other parts that have this too."""
     repulsion: float | None = ruled(Numbers("m/s^2", low=0), None)
+    """How hard layers that are near each other are pushed apart, in m/s^2. By default 10."""
     pins: Any = ruled(VERTEX_INDICES, ())
+    """The numbers of the vertices that stay where they are."""
     attach: Any = ruled(AttachRule(), None)
+    """The vertices that are tied to each body, by its name. By default none."""
     anchors: Any = ruled(POINTS, None)
+    """The places of those vertices on their bodies, in m. By default as at the start."""
 
     @property
     def count(self) -> int:
@@ -190,29 +205,53 @@ class Cloth(Deformable):
     cells = "faces"
     _density_field = "mass_per_area"
     size: Any = ruled(Numbers("m", shapes=((2,),), positive=True), None)
+    """The extent of a grid along x and y, in m."""
     resolution: Any = ruled(ResolutionRule(2), None)
+    """The grid's vertices along x and y."""
     faces: Any = ruled(VertexIndices(), None)
+    """The three vertices of each triangle, for `vertices`."""
     file: Any = ruled(FILE, None)
+    """The path of a mesh file, in place of a grid."""
     solver: str = ruled(Choice(("xpbd", "mass_spring", "pbd", "skin")), "xpbd")
+    """It is "xpbd", "mass_spring", "pbd" or "skin"."""
     mass_per_area: Any = ruled(PerVertex("kg/m^2", positive=True), None)
+    """In kg/m^2. By default 0.2."""
     stiffness: Any = ruled(PerVertex("N/m", positive=True), 200.0)
+    """The tension for each width and strain along the warp, in N/m."""
     weft_stiffness: Any = ruled(PerVertex("N/m", low=0), None)
+    """The same across the warp. By default `stiffness`."""
     shear_stiffness: Any = ruled(PerVertex("N/m", low=0), None)
+    """The same in shear. By default a tenth of `stiffness`."""
     bending_stiffness: Any = ruled(PerVertex("N m", low=0), 1e-5)
+    """The moment for each width and curvature, in N m."""
     damping: Any = ruled(PerVertex("N s/m", low=0), None)
+    """In N s/m, in parallel with `stiffness`. By default light."""
     stiffening: Any = ruled(PerVertex(low=0), None)
+    """Past `stiffening_strain`, it is 1 plus this times as stiff. By default none."""
     stiffening_strain: Any = ruled(PerVertex(low=0), None)
+    """By default 0.1."""
     warp: Any = ruled(Direction(shapes=((3,),), example="(1, 0, 0)"), None)
+    """The warp's direction in the shape at rest. By default x."""
     tether_slack: float | None = ruled(Numbers(low=0), None)
+    """No vertex gets further from a pin than at rest, plus this fraction. By default none."""
     drag_coefficient: Any = ruled(PerVertex(low=0), 1.2)
+    """Of each triangle in the air."""
     wind: Any = ruled(vector("m/s"), ZERO)
+    """The air's velocity, in m/s."""
     gust: Any = ruled(vector("m/s"), None)
+    """The amplitude of a sine that is added to the wind, in m/s. By default none."""
     gust_period: float | None = ruled(Numbers("s", positive=True), None)
+    """In s. By default 2."""
     bones: Any = ruled(BonesRule(), None)
+    """The names of the bodies that it is skinned to. By default none."""
     bone_weights: Any = ruled(Numbers(shapes=((-1, -1),), low=0), None)
+    """`(vertices, bones)`. By default the inverse fourth power of the distance."""
     max_distance: Any = ruled(PerVertex("m", low=0), None)
+    """How far a vertex may be from its skinned place, in m. By default unlimited."""
     backstop: Any = ruled(PerVertex("m", low=0), None)
+    """How far it may be behind that place, towards the bones, in m. By default unlimited."""
     detail: Any = ruled(DetailRule(), None)
+    """A finer mesh to draw: how often to halve the edges, a `Mesh`, or its file."""
 
     def checked(self) -> Self:
         if self.file is None:
@@ -253,10 +292,17 @@ class SoftBody(Deformable):
     cells = "tetrahedra"
     _density_field = "density"
     size: Any = ruled(vector("m", positive=True), None)
+    """The extent of a block along x, y and z, in m."""
     resolution: Any = ruled(ResolutionRule(3), None)
+    """The block's vertices along x, y and z."""
     tetrahedra: Any = ruled(VertexIndices((-1, 4)), None)
+    """The four vertices of each, for `vertices`."""
     solver: str = ruled(Choice(("xpbd", "mass_spring", "pbd")), "xpbd")
     density: Any = ruled(PerVertex("kg/m^3", positive=True), None)
+    """In kg/m^3. By default 1000."""
     youngs_modulus: Any = ruled(PerVertex("Pa", positive=True), 1e5)
+    """In Pa."""
     poissons_ratio: Any = ruled(PerVertex(low=0, high=0.499), 0.3)
+    """At most 0.499."""
     damping: Any = ruled(PerVertex("Pa s", low=0), None)
+    """In Pa s, in parallel with the modulus. By default light."""

@@ -66,23 +66,39 @@ class Destructible(Body):
     kind = "destructible"
     _breakable = True
     shape: Any = ruled(SHAPE)
+    """A convex shape, or a closed `Mesh` of up to 20,000 triangles."""
     _: KW_ONLY
     motion: str = ruled(Choice(("dynamic",)), "dynamic")
     chunks: Any = ruled(ChunkCounts(), None)
+    """How many it is cut into, or a count for each level. By default 20."""
     pattern: str = ruled(Choice(tuple(PATTERNS)), "uniform")
+    """Of the first level: "uniform", "clustered" around `focus`, or "radial" from it."""
     focus: Any = ruled(BuildTimeOnly(vector("m")), None)
+    """In the body's frame, in m. By default its middle."""
     plate: bool = ruled(FLAG, False)
+    """Whether all cuts go straight through, along its thinnest axis."""
     seed_points: Any = ruled(BuildTimeOnly(POINTS), None)
+    """The first level's Voronoi sites, in the body's frame, in m. By default random."""
     seed: int = ruled(Count(low=0), 0)
+    """Of the random sites."""
     uv: Any = ruled(BuildTimeOnly(Numbers(shapes=((-1, 2),))), None)
+    """Texture coordinates for each vertex of a `Mesh`. By default its file's."""
     pins: Any = ruled(ChunkPins(), ())
+    """The chunks that are anchored to the world: their numbers, or sides such as "-z"."""
     hardness: float = ruled(Numbers("N s/m^2", positive=True), 1000.0)
+    """The impulse for each area that breaks a bond, in N s/m^2."""
     hardening: float = ruled(Numbers(positive=True), 50.0)
+    """The factor on a bond's strength for each level below the first."""
     tensile_strength: float | None = ruled(Numbers("Pa", positive=True), None)
+    """In Pa. By default persistent loads break nothing."""
     pin_hardness: float | None = ruled(Numbers("N s/m^2", positive=True), None)
+    """The hardness of the pins, in N s/m^2. By default they do not break."""
     damage_radius: float | None = ruled(Numbers("m", positive=True), None)
+    """The reach of an impact, in m. By default twice the first level's spacing."""
     clearance: float = ruled(BuildTimeOnly(Numbers(low=0, high=0.5)), 0.06)
+    """The fraction by which loose chunks are smaller for each other."""
     debris: int | None = ruled(Count(high=10**6), None)
+    """The most loose pieces. The lightest of any more are removed. By default unlimited."""
 
     @property
     def _max_loose_fragments(self) -> int | None:

@@ -46,18 +46,30 @@ class Actuator(Part):
     kind = "actuator"
     name: str = ruled(PartName())
     joint: str = ruled(PartName())
+    """The name of the hinge, slider, tendon or site that it drives."""
     _: KW_ONLY
     drives: str = ruled(Choice(("effort", "target", "target_rate")), "effort")
+    """What its output is: an "effort", or the motor's "target" or "target_rate"."""
     gain: float = ruled(Numbers(), 1.0)
+    """The output for each unit of input."""
     lower: float | None = ruled(Numbers(), None)
+    """The least input. By default none."""
     upper: float | None = ruled(Numbers(), None)
+    """The largest input. By default none."""
     offset: float | None = ruled(Numbers(), None)
+    """The output at an input of 0. By default 0."""
     time_constant: float | None = ruled(Numbers("s", positive=True), None)
+    """Of the input's lag, in s. By default none."""
     min_effort: float | None = ruled(Numbers("N or N m"), None)
+    """The least effort, in N or N m. By default unlimited."""
     max_effort: float | None = ruled(Numbers("N or N m"), None)
+    """The largest effort, in N or N m. By default unlimited."""
     force: Any = ruled(vector("N"), None)
+    """At a site, the force for each unit of effort, in the site's axes, in N."""
     torque: Any = ruled(vector("N m"), None)
+    """The same for the torque, in N m."""
     input: float | None = ruled(Numbers(), None)
+    """The input in a step whose control has none."""
 
     def _check_together(self) -> None:
         check_range(self.lower, self.upper)

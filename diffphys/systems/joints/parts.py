@@ -65,17 +65,29 @@ class Joint(Connection):
     }
     _: KW_ONLY
     anchor: Any = ruled(vector("m"), None)
+    """Its place in the world at the start, in m. By default b's origin."""
     axis: Any = ruled(Direction(shapes=((3,),), example="(0, 1, 0)"), None)
+    """Its x axis in the world at the start. By default the world's."""
     anchor_a: Any = ruled(vector("m"), None)
+    """Its place in a's frame, in m. By default it follows from `anchor` or `anchor_b`."""
     anchor_b: Any = ruled(vector("m"), None)
+    """The same in b's frame."""
     frame_a: Any = ruled(ORIENTATION, None)
+    """Its axes in a's frame, as a quaternion. By default from `axis` or `frame_b`."""
     frame_b: Any = ruled(ORIENTATION, None)
+    """The same in b's frame."""
     compliance: Any = ruled(COMPLIANCE, None)
+    """Of the locked axes, in m/N or rad/(N m): one number or six. By default rigid."""
     damping: Any = _per_axis("N s/m or N m s", low=0)
+    """Viscous damping, in N s/m or N m s/rad. By default none."""
     break_force: float | None = ruled(Numbers("N", positive=True), None)
+    """The reaction that breaks it, in N. By default it does not break."""
     break_torque: float | None = ruled(Numbers("N m", positive=True), None)
+    """The same for the torque, in N m."""
     collide: bool = ruled(FLAG, False)
+    """Whether its two bodies can touch each other."""
     closes_loop: bool = ruled(FLAG, False)
+    """Whether it is only a constraint, with no coordinates."""
 
     @property
     def _disables_contact(self) -> bool:
@@ -110,17 +122,29 @@ class Moving(Joint):
     """
 
     friction: Any = _per_axis("N or N m", low=0)
+    """The effort that dry friction can hold, in N or N m. By default none."""
     damping_exponent: float | None = ruled(DAMPING_EXPONENT, None)
+    """The power of the rate with which the damping grows. By default 1."""
     stiffness: Any = _per_axis("N/m or N m/rad", low=0)
+    """Of its spring, in N/m or N m/rad. By default none."""
     rest: Any = _per_axis("m or rad")
+    """The position that the spring pulls towards, in m or rad. By default 0."""
     armature: Any = _per_axis("kg or kg m^2", low=0)
+    """The inertia of the axis itself, such as a rotor's, in kg or kg m^2. By default none."""
     target: Any = _per_axis("m or rad")
+    """The motor's target position, in m or rad. By default 0."""
     target_rate: Any = _per_axis("m/s or rad/s")
+    """The motor's target rate, in m/s or rad/s. By default 0."""
     motor_stiffness: Any = _per_axis("N/m or N m/rad", low=0)
+    """The motor's proportional gain, in N/m or N m/rad. By default none."""
     motor_damping: Any = _per_axis("N s/m or N m s", low=0)
+    """The motor's derivative gain, in N s/m or N m s/rad. By default none."""
     max_effort: Any = _per_axis("N or N m", low=0)
+    """The motor's largest effort, in N or N m. By default unlimited."""
     min_effort: Any = _per_axis("N or N m")
+    """Its least effort, in N or N m. By default minus `max_effort`."""
     effort_limit: Any = _per_axis("N or N m", low=0)
+    """The default of `max_effort`, in N or N m."""
 
     def completed(self) -> Self:
         if self.effort_limit is not None:
@@ -156,8 +180,11 @@ class Limited(Moving):
     """A joint with limits. They are hard, and bounce by `restitution`, unless made soft."""
 
     limit_compliance: Any = _per_axis("m/N or rad/(N m)", low=0)
+    """Makes the limits springs, in m/N or rad/(N m). By default they are hard."""
     limit_time_constant: Any = _per_axis("s", low=0)
+    """Makes them soft and critically damped instead, in s."""
     restitution: float | None = ruled(RESTITUTION, None)
+    """Of hard limits, from 0 to 1. By default 0."""
 
     def _check_together(self) -> None:
         super()._check_together()
@@ -172,7 +199,9 @@ class Ranged(Limited):
     """A joint whose main axis can have a lower limit, an upper one, or both."""
 
     lower: float | None = ruled(Numbers("m or rad"), None)
+    """The lower limit, in m or rad. By default none."""
     upper: float | None = ruled(Numbers("m or rad"), None)
+    """The upper limit, in m or rad. By default none."""
 
     def _check_together(self) -> None:
         super()._check_together()
@@ -208,6 +237,7 @@ class Hinge(Ranged):
     kind = "hinge"
     _: KW_ONLY
     revolutions: int = ruled(Count(low=-1000, high=1000), 0)
+    """The whole turns that its angle has at the start."""
     moving = (3,)
     lower_fields: ClassVar = {"lower": (3,)}
     upper_fields: ClassVar = {"upper": (3,)}
@@ -235,6 +265,7 @@ class ConeTwist(Ranged):
     lower_fields: ClassVar = {"lower": (3,)}
     upper_fields: ClassVar = {"upper": (3,)}
     swing: Any = ruled(Numbers("rad", shapes=((), (2,)), positive=True, high=3.0), np.pi / 4)
+    """The cone's half angle in rad, or two: about y and about z."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,9 +280,13 @@ class SixDof(Limited):
     lower_fields: ClassVar = {"linear_lower": LINEAR, "angular_lower": ANGULAR}
     upper_fields: ClassVar = {"linear_upper": LINEAR, "angular_upper": ANGULAR}
     linear_lower: Any = ruled(vector("m"), (0.0, 0.0, 0.0))
+    """The lower limits along x, y and z, in m."""
     linear_upper: Any = ruled(vector("m"), (0.0, 0.0, 0.0))
+    """The upper limits, in m."""
     angular_lower: Any = ruled(vector("rad"), None)
+    """The lower limits about x, y and z, in rad. By default it turns freely."""
     angular_upper: Any = ruled(vector("rad"), None)
+    """The upper limits, in rad."""
 
     def completed(self) -> Self:
         free: dict[str, Any] = {"angular_lower": np.ones(3), "angular_upper": -np.ones(3)}
@@ -274,9 +309,13 @@ class DistanceJoint(Joint):
     moving = (0,)
     upper_fields: ClassVar = {"length": (0,)}
     length: float | None = ruled(Numbers("m", positive=True), None)
+    """In m. By default the distance at the start."""
     rope: bool = ruled(FLAG, False)
+    """Whether it can be shorter than its length."""
     friction: Any = _per_axis("N", low=0)
+    """The force that dry friction can hold along it, in N. By default none."""
     restitution: float | None = ruled(RESTITUTION, None)
+    """Of a rope that snaps taut, from 0 to 1. By default 0."""
 
     def _check_together(self) -> None:
         super()._check_together()
@@ -291,8 +330,11 @@ class Gear(Connection):
 
     kind = "gear"
     ratio: float = ruled(Numbers(), 1.0)
+    """How far b moves for each m or rad of a."""
     offset: float = ruled(Numbers("m or rad"), 0.0)
+    """The position of b when a is at 0, in m or rad."""
     compliance: float = ruled(Numbers(COMPLIANCE.unit, low=0), 0.0)
+    """In m/N or rad/(N m). At 0 it is rigid."""
 
 
 class TendonPath:
@@ -321,22 +363,38 @@ class Tendon(Part):
     kind = "tendon"
     name: str = ruled(PartName())
     path: Any = ruled(TendonPath())
+    """A weight by the name of each hinge or slider, or a list of the names of sites."""
     _: KW_ONLY
     lower: float | None = ruled(Numbers("m or rad"), None)
+    """The least length, in m or rad. By default none."""
     upper: float | None = ruled(Numbers("m or rad"), None)
+    """The largest length, in m or rad. By default none."""
     stiffness: float | None = ruled(Numbers("N/m or N m/rad", low=0), None)
+    """Of its spring, in N/m or N m/rad. By default none."""
     rest: float | None = ruled(Numbers("m or rad"), None)
+    """The spring's length at rest, in m or rad."""
     slack: float | None = ruled(Numbers("m or rad", low=0), None)
+    """How far beyond `rest` the spring stays slack, in m or rad. By default 0."""
     damping: float | None = ruled(Numbers("N s/m or N m s", low=0), None)
+    """Viscous damping, in N s/m or N m s/rad. By default none."""
     damping_exponent: float | None = ruled(DAMPING_EXPONENT, None)
+    """As for a joint."""
     friction: float | None = ruled(Numbers("N or N m", low=0), None)
+    """The tension that dry friction can hold, in N or N m. By default none."""
     armature: float | None = ruled(Numbers("kg or kg m^2", low=0), None)
+    """Its own inertia, in kg or kg m^2. By default none."""
     target: float | None = ruled(Numbers("m or rad"), None)
+    """The motor's target length, in m or rad."""
     target_rate: float | None = ruled(Numbers("m/s or rad/s"), None)
+    """The motor's target rate, in m/s or rad/s."""
     motor_stiffness: float | None = ruled(Numbers("N/m or N m/rad", low=0), None)
+    """The motor's proportional gain, in N/m or N m/rad. By default none."""
     motor_damping: float | None = ruled(Numbers("N s/m or N m s", low=0), None)
+    """The motor's derivative gain, in N s/m or N m s/rad. By default none."""
     max_effort: float | None = ruled(Numbers("N or N m", low=0), None)
+    """The motor's largest effort, in N or N m. By default unlimited."""
     min_effort: float | None = ruled(Numbers("N or N m"), None)
+    """Its least effort, in N or N m. By default minus `max_effort`."""
 
     def numbers(self) -> Iterator[tuple[str, Numbers, Any]]:
         yield from super().numbers()
@@ -369,6 +427,7 @@ class Constraint(Law):
 
     kind = "constraint"
     compliance: float = ruled(Numbers(low=0), 0.0)
+    """The function's value for each unit of its force. At 0 it is rigid."""
 
 
 JOINTS: dict[str, type[Joint]] = {

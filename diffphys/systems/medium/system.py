@@ -34,8 +34,11 @@ class Medium(Part):
     name: str = ruled(PartName())
     _: KW_ONLY
     density: float = ruled(Numbers("kg/m^3", low=0), 1.2)
+    """In kg/m^3."""
     viscosity: float = ruled(Numbers("Pa s", low=0), 1.8e-5)
+    """The dynamic viscosity, in Pa s."""
     wind: Any = ruled(vector("m/s"), ZERO)
+    """Its velocity, in m/s."""
 
 
 @dataclass(frozen=True)

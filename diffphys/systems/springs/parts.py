@@ -17,10 +17,15 @@ class Spring(Connection):
     kind = "spring"
     _: KW_ONLY
     anchor_a: Any = ruled(vector("m"), ZERO)
+    """Its end in a's frame, in m."""
     anchor_b: Any = ruled(vector("m"), ZERO)
+    """Its end in b's frame, in m."""
     stiffness: float = ruled(STIFFNESS, 100.0)
+    """In N/m."""
     damping: float = ruled(DAMPING, 0.0)
+    """Along the spring, in N s/m."""
     rest_length: float | None = ruled(Numbers("m", low=0), None)
+    """In m. By default the length at the start."""
 
 
 class SpringEnds(NamedTuple):

@@ -64,54 +64,97 @@ class Vehicle(Body):
 
     kind = "vehicle"
     wheels: Any = ruled(HubPositions("m", shapes=((-1, 3),)), ())
+    """The place of each hub when it hangs free, in the body's frame, in m."""
     wheel_radius: Any = ruled(PerWheel("m", positive=True), 0.3)
+    """In m."""
     wheel_inertia: Any = ruled(PerWheel("kg m^2", positive=True), None)
+    """In kg m^2. By default scaled to the mass and the radius."""
     wheel_cast: str = ruled(Choice(("ray", "sphere")), "ray")
+    """How a wheel finds the ground: by a "ray", or by a "sphere", which rolls up kerbs."""
 
     suspension_stiffness: Any = ruled(PerWheel("N/m", positive=True), None)
+    """In N/m. By default it sags by a quarter of the wheel's radius."""
     suspension_travel: Any = ruled(PerWheel("m", positive=True), None)
+    """In m. By default 0.6 radii, or twice the sag if that is more."""
     bump_damping: Any = ruled(PerWheel("N s/m", low=0), None)
+    """In N s/m. By default 0.3 of critical."""
     rebound_damping: Any = ruled(PerWheel("N s/m", low=0), None)
+    """In N s/m. By default 0.45 of critical."""
     anti_roll_stiffness: Any = ruled(PerWheel("N/m", low=0), 0.0)
+    """The force for each difference between the travels of an axle's sides, in N/m."""
 
     tire_model: str = ruled(Choice(("pacejka", "linear")), "pacejka")
+    """It is "pacejka" or "linear"."""
     tire_friction: Any = ruled(PerWheel(low=0), 1.0)
+    """The peak force along the tyre, over the load."""
     lateral_friction: Any = ruled(PerWheel(low=0), None)
+    """The same across it. By default `tire_friction`."""
     load_sensitivity: Any = ruled(PerWheel(low=0), 0.0)
+    """Friction is divided by 1 + this (load / an even share of the weight - 1)."""
     longitudinal_curve: Any = ruled(PacejkaCoefficients(), None)
+    """Pacejka's B, C and E along the tyre. By default (12, 1.6, 0.5)."""
     lateral_curve: Any = ruled(PacejkaCoefficients(), None)
+    """The same across it. By default (10, 1.3, 0)."""
     slip_stiffness: Any = ruled(PerWheel("N", positive=True), None)
+    """Of the linear model, in N. By default 20 times a wheel's share of the weight."""
     cornering_stiffness: Any = ruled(PerWheel("N/rad", positive=True), None)
+    """Of the linear model, in N/rad. By default 13 times that share."""
     relaxation_length: Any = ruled(PerWheel("m", positive=True), None)
+    """How far a tyre rolls to build up its force, in m. By default a sixth of a radius."""
     rolling_resistance: Any = ruled(PerWheel(low=0), 0.012)
+    """The resisting torque, over the load times the radius."""
 
     steered_axles: Any = ruled(AxleIndices(), (0,))
+    """Their numbers, from 0 at the front."""
     steering_map: Any = ruled(Numbers("rad", ((), (-1,)), low=-1.2, high=1.2), 0.6)
+    """The angle at full command in rad, or angles at even steps from -1 to 1."""
     steering_lag: float = ruled(Numbers("s", low=0), 0.0)
+    """A time constant, in s."""
     ackermann: float = ruled(Numbers(low=-1, high=2), 1.0)
+    """At 1 all wheels circle one point, and at 0 they stay parallel."""
 
     brake_torque: Any = ruled(PerWheel("N m", low=0), None)
+    """On each wheel, in N m. By default enough to lock all."""
     handbrake_torque: Any = ruled(PerWheel("N m", low=0), None)
+    """On each wheel, in N m. By default enough to lock the last axle."""
 
     powertrain: str = ruled(Choice(("automatic", "manual", "electric")), "automatic")
+    """It is "automatic", "manual" or "electric"."""
     torque_speeds: Any = ruled(Numbers("rad/s", TABLE_SHAPES, low=0), None)
+    """The speeds of the torque curve, from idling to the limiter, in rad/s."""
     engine_torque: Any = ruled(Numbers("N m", ((-1,), (-1, -1))), None)
+    """At those speeds, in N m. By default it pulls 0.4 of the weight in first gear."""
     engine_braking: float | None = ruled(Numbers("N m", low=0), None)
+    """At the highest speed, in N m. By default 0.2 of the peak, or 0.05 if electric."""
     engine_inertia: float | None = ruled(Numbers("kg m^2", positive=True), None)
+    """In kg m^2. By default scaled to the peak torque."""
     throttle_deadzone: float = ruled(Numbers(low=0, high=0.9), 0.0)
+    """The throttle below which the engine gives nothing more."""
     throttle_lag: float = ruled(Numbers("s", low=0), 0.0)
+    """A time constant, in s."""
     clutch_torque: float | None = ruled(Numbers("N m", low=0), None)
+    """In N m. By default 1.5 times the peak torque."""
     gear_ratios: Any = ruled(Numbers("", TABLE_SHAPES, positive=True), None)
+    """By default five, from 3.5 to 0.8."""
     reverse_ratio: float | None = ruled(Numbers(positive=True), None)
+    """By default that of the first gear."""
     shift_time: float | None = ruled(Numbers("s", positive=True), None)
+    """How long a change of gear takes, in s. By default 0.3."""
     shift_speeds: Any = ruled(Numbers("rad/s", ((2,),), positive=True), None)
+    """Where it shifts down and up, in rad/s. By default 0.35 and 0.92 of the highest speed."""
     final_drive: float | None = ruled(Numbers(positive=True), None)
+    """By default 3.9, or 9 if electric."""
 
     drive: str = ruled(Choice(("front", "rear", "all", "none")), "rear")
+    """The driven axles: "front", "rear", "all" or "none"."""
     torque_split: float | None = ruled(Numbers(low=0, high=1), None)
+    """The front's share, if all are driven. By default even."""
     differential_preload: Any = ruled(PerWheel("N m", low=0), None)
+    """How far an axle's sides can differ in torque, in N m. By default it is open."""
     differential_lock: Any = ruled(PerWheel(low=0, high=1), None)
+    """The fraction of the axle's torque by which they can differ beyond that."""
     center_preload: float | None = ruled(Numbers("N m", low=0), None)
+    """The preload between the front and the rest, in N m. By default it is open."""
 
     @property
     def axles(self) -> np.ndarray:
