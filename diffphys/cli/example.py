@@ -22,7 +22,7 @@ def example_command(
     scenes = {file.stem: file for file in sorted(FOLDER.glob("*.*"))}
     if name is None:
         for stem, file in scenes.items():
-            print(f"{stem:18} {_summary(file)}")
+            print(f"{stem:16} {_summary(file)}")
         return
     if Path(name).stem not in scenes:
         raise DiffphysError(f'There is no example "{name}". {suggestion(name, scenes)}')
