@@ -81,12 +81,14 @@ def test_gradients_in_both_modes_against_differences():
 
 
 @pytest.mark.slow
+@jax.enable_x64()
 def test_the_backends_agree_in_value_and_gradient():
+    """In float32, one rounding error can change this gradient severalfold."""
     results = []
     for backend in ("native", "xla"):
         state, params = pool(backend=backend)
         results.append(jax.value_and_grad(lambda v, s=state, p=params: summary(s, p, v, 8))(0.2))
-    assert_allclose(*results, rtol=2e-3)
+    assert_allclose(*results, rtol=1e-4)
 
 
 def test_step_vmap_and_batches_agree_and_a_stored_state_goes_on(tmp_path):
