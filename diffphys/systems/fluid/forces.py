@@ -48,9 +48,11 @@ def kick(
 
     viscosities = material.viscosity, material.added_viscosity(structure)
     of_velocities = pairs.velocity_sums(structure.components(velocity), *viscosities)
-    rate = -modulus / spacing * (of_velocities.divergence + walls.divergence(pressure / modulus))
+    damping_time = BULK_DAMPING * structure.smoothing_length / material.sound_speed
+    at_walls = walls.divergence(pressure / modulus, dt / spacing)
+    rate = -modulus / spacing * (of_velocities.divergence + at_walls)
     pressure += dt * rate
-    stress = pressure + BULK_DAMPING * structure.smoothing_length / material.sound_speed * rate
+    stress = pressure + damping_time * rate
 
     of_pressures = pairs.pressure_sums(stress, modulus.min())
     of_walls = walls.pressure_force(stress, gravity * (material.density * spacing), modulus)

@@ -98,12 +98,16 @@ class Walls(NamedTuple):
         """The same, faded out next to a wall."""
         return self.with_solids(colour_gradient) * safe_math.clamp(self.gap.min(0) - 0.5, 0.0, 1.0)
 
-    def divergence(self, strain: Array) -> Array:
-        """The walls' share in the velocity's divergence. `strain` is pressure over bulk modulus."""
-        parting = self.relative.dot(self.normal)
-        attached = safe_math.clamp(1 + strain / SUCTION, 0.0, 1.0)
-        parting = jnp.where(parting > 0, parting * attached, parting)
-        return total(2 * self.softness * self.sums.slope * parting, 0)
+    def divergence(self, strain: Array, time: float) -> Array:
+        """The walls' share in the velocity's divergence. `strain` is pressure over bulk modulus.
+
+        A parting wall lets go implicitly over `time`, which is divided by the spacing. An explicit
+        release would be unstable, and its derivative would grow without bound.
+        """
+        parting = 2 * self.softness * self.sums.slope * self.relative.dot(self.normal)
+        fade = SUCTION + time * safe_math.at_least(parting, 0.0)
+        attached = safe_math.clamp((SUCTION + strain) / fade, 0.0, 1.0)
+        return total(jnp.where(parting > 0, parting * attached, parting), 0)
 
     def pressure_force(self, pressure: Array, weight: Vec3, bulk_modulus: Array) -> Vec3:
         """Times the spacing, as is `weight`, which is the hydrostatic pressure's gradient.
