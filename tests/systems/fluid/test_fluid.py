@@ -83,7 +83,6 @@ def test_gradients_in_both_modes_against_differences():
 @pytest.mark.slow
 @jax.enable_x64()
 def test_the_backends_agree_in_value_and_gradient():
-    """In float32, one rounding error can change this gradient severalfold."""
     results = []
     for backend in ("native", "xla"):
         state, params = pool(backend=backend)
@@ -162,7 +161,7 @@ def test_water_poured_on_one_side_turns_a_paddle_wheel(poured_on_a_wheel):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="about half of such splashes gain energy for a moment", strict=False)
+@pytest.mark.xfail(reason="such a splash can gain 0.3% for a moment", strict=False)
 def test_a_splash_gains_no_energy(poured_on_a_wheel):
     energy = poured_on_a_wheel["energy"]
     assert np.diff(energy).max() < 1e-3 * np.ptp(energy)
